@@ -1,0 +1,61 @@
+"""The errors that Partita raises. Each message names the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PartitaError(Exception):
+    """The base of every error that Partita raises."""
+
+
+class ModelError(PartitaError):
+    """The model cannot be read, or does not hold together."""
+
+
+class PlanError(PartitaError):
+    """No plan meets the request."""
+
+
+class InputError(PartitaError):
+    """A batch does not fit the model's inputs."""
+
+
+class DeviceError(PartitaError):
+    """A device is unknown or unusable, or failed at its work."""
+
+
+class VideoError(PartitaError):
+    """A video cannot be read, or a result cannot be made or written."""
+
+
+class NodesRejected(DeviceError):
+    """A device found, while compiling or running, that it cannot run nodes that it had offered to.
+
+    The engine answers by planning again without them.
+    """
+
+    def __init__(self, device: str, nodes: Iterable[str], reason: str) -> None:
+        self.device, self.nodes, self.reason = device, tuple(nodes), reason
+        super().__init__(device, self.nodes, reason)
+
+    def __str__(self) -> str:
+        return f"{self.device} cannot run {listing(self.nodes)}: {self.reason}"
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    """Quote names for a message, and count those beyond `most`."""
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "none"
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    near = difflib.get_close_matches(str(name), list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def brief(error: BaseException, most: int = 300) -> str:
+    """Another library's error as one short line."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= most else text[: most - 3] + "..."

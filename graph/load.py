@@ -1,0 +1,138 @@
+"""Reading an ONNX model into a graph."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+
+from partita.graph.errors import ModelError, brief
+from partita.graph.ir import Array, Graph, Node, Value, sort_nodes, unique_name
+from partita.graph.passes.bind_shapes import Shapes, bind_shapes
+
+
+def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None = None) -> Graph:
+    """Read an ONNX model, infer its shapes, fold its constants and drop its dead nodes.
+
+    `shapes` replaces the declared shapes of the inputs that it names, fixed sizes included.
+    """
+    if isinstance(model, onnx.ModelProto):
+        proto, name = model, model.graph.name or "model"
+    elif isinstance(model, str | os.PathLike):
+        proto, name = _read(Path(model)), Path(model).stem
+    else:
+        raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
+    if not proto.graph.output or not proto.opset_import:
+        raise ModelError(f"The model {name!r} is empty or cut short: it has no outputs or no opset.")
+    try:
+        graph = _convert(onnx.inliner.inline_local_functions(proto) if proto.functions else proto, name)
+    except (ValueError, TypeError, KeyError, RuntimeError, OSError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"The model {name!r} is corrupt: {brief(error)}. Export it again.") from error
+    return bind_shapes(graph, shapes or {})
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        if path.is_file() and path.stat().st_size == 0:
+            raise ModelError(f"The model {path} is an empty file. Export or download it again.")
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise ModelError(f"Cannot read the model {path}: {error.strerror}.") from error
+    except ModelError:
+        raise
+    except Exception as error:  # protobuf's errors depend on its back end
+        raise ModelError(
+            f"{path} is not an ONNX model, or is corrupt. Export or download it again."
+        ) from error
+    try:
+        onnx.load_external_data_for_model(proto, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"Cannot read the weights that {path} keeps beside it: {brief(error)}") from error
+    return proto
+
+
+def _convert(model: onnx.ModelProto, name: str) -> Graph:
+    body = model.graph
+    if body.sparse_initializer:
+        raise ModelError(f"The model {name!r} has sparse weights. Export it with dense ones.")
+    constants = {tensor.name: _array(tensor) for tensor in body.initializer}
+    protos = []
+    for proto in body.node:
+        if proto.op_type == "Constant" and [item.name for item in proto.attribute] == ["value"]:
+            constants[proto.output[0]] = _array(proto.attribute[0].t)
+        else:
+            protos.append(proto)
+    nodes = _nodes(protos)
+    inputs = [Value.from_onnx(item.name, item.type) for item in body.input if item.name not in constants]
+    values = {value.name: value for value in inputs} | {k: Value.of(k, v) for k, v in constants.items()}
+    for node in nodes:
+        for output in node.writes:
+            if output in values:
+                raise ModelError(f"Node {node} writes {output!r}, which the model already has.")
+            values[output] = Value(output)
+    graph = Graph(
+        nodes=sort_nodes(nodes),
+        inputs=tuple(value.name for value in inputs),
+        outputs=tuple(dict.fromkeys(item.name for item in body.output)),
+        values=values,
+        constants=constants,
+        opsets={"": 1} | {_domain(item.domain): item.version for item in model.opset_import},
+        name=name,
+    )
+    _check_links(graph)
+    return graph
+
+
+def _array(tensor: onnx.TensorProto) -> Array:
+    array = onnx.numpy_helper.to_array(tensor)
+    array.flags.writeable = False  # weights are shared between nodes, graphs and plans
+    return array
+
+
+def _nodes(protos: list[onnx.NodeProto]) -> list[Node]:
+    """A node with no name takes that of its first output. Given names are served first."""
+    taken: set[str] = set()
+    given = [proto.name and unique_name(proto.name, taken) for proto in protos]
+    return [
+        Node(
+            name=name or unique_name(next(filter(None, proto.output), proto.op_type), taken),
+            op=proto.op_type,
+            inputs=tuple(proto.input),
+            outputs=tuple(proto.output),
+            attributes=tuple(_detached(item) for item in proto.attribute),
+            domain=_domain(proto.domain),
+            captures=tuple(dict.fromkeys(_captures(proto))),
+        )
+        for name, proto in zip(given, protos, strict=True)
+    ]
+
+
+def _detached(attribute: onnx.AttributeProto) -> onnx.AttributeProto:
+    """A copy, since any part of a message keeps the whole model and its weights alive."""
+    copy = onnx.AttributeProto()
+    copy.CopyFrom(attribute)
+    return copy
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _captures(node: onnx.NodeProto) -> Iterator[str]:
+    for attribute in node.attribute:
+        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            local = {"", *(item.name for item in body.input), *(item.name for item in body.initializer)}
+            local.update(name for inner in body.node for name in inner.output)
+            read = [name for inner in body.node for name in (*inner.input, *_captures(inner))]
+            yield from (name for name in (*read, *(item.name for item in body.output)) if name not in local)
+
+
+def _check_links(graph: Graph) -> None:
+    for node in graph.nodes:
+        for name in node.reads:
+            if name not in graph.values:
+                raise ModelError(f"Node {node} reads {name!r}, which nothing in the model provides.")
+    for name in graph.outputs:
+        if name not in graph.values:
+            raise ModelError(f"Nothing in the model provides its output {name!r}.")

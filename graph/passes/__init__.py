@@ -1,0 +1,1 @@
+"""Rewrites of a graph. Each is a pure function, iterative, and linear in the graph."""

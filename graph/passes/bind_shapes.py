@@ -1,0 +1,39 @@
+"""Give inputs new shapes, and work out everything that follows from them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import TypeAlias
+
+from partita.graph.errors import ModelError, listing, suggestion
+from partita.graph.ir import Graph, Value, format_shape
+from partita.graph.passes.fold_constants import fold_constants
+from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
+
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+def bind_shapes(graph: Graph, shapes: Shapes) -> Graph:
+    """Folding bakes fixed sizes in. So on a graph that was folded before, bind only sizes that were open."""
+    values = dict(graph.values)
+    for name, shape in shapes.items():
+        if name not in graph.inputs:
+            raise ModelError(
+                f"A shape is given for {name!r}, but the model's inputs are {listing(graph.inputs)}."
+                + suggestion(name, graph.inputs)
+            )
+        values[name] = _reshaped(values[name], shape)
+    return remove_dead_nodes(fold_constants(remove_dead_nodes(replace(graph, values=values))))
+
+
+def _reshaped(value: Value, shape: Sequence[int]) -> Value:
+    if not isinstance(shape, Iterable) or not all(isinstance(n, Integral) and n >= 0 for n in shape):
+        raise ModelError(
+            f"The shape of {value.name!r} must be a list of sizes such as (1, 3, 224, 224), not {shape!r}."
+        )
+    if value.shape is not None and len(shape) != len(value.shape):
+        raise ModelError(
+            f"The input {value.name!r} has {len(value.shape)} dimensions ({format_shape(value.shape)}), "
+            f"so its shape cannot be {format_shape(shape)}."
+        )
+    return replace(value, shape=tuple(int(size) for size in shape))

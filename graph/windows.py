@@ -1,0 +1,67 @@
+"""The sliding window of a 2-D convolution or pooling node, with `auto_pad` resolved."""
+
+from dataclasses import dataclass
+
+from partita.graph.ir import Graph, Node
+
+Pair = tuple[int, int]
+"""Height, then width."""
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Pair
+    strides: Pair = (1, 1)
+    before: Pair = (0, 0)
+    """Padding at the top and left."""
+    after: Pair = (0, 0)
+    """Padding at the bottom and right."""
+    dilations: Pair = (1, 1)
+
+    @property
+    def pads(self) -> tuple[int, ...]:
+        """Top, left, bottom, right: ONNX's order."""
+        return (*self.before, *self.after)
+
+    def span(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def output(self, height: int, width: int) -> Pair:
+        """How many whole windows fit into an image."""
+        rows, columns = (
+            (size + self.before[axis] + self.after[axis] - self.span(axis)) // self.strides[axis] + 1
+            for axis, size in enumerate((height, width))
+        )
+        return rows, columns
+
+    def transposed_output(self, height: int, width: int) -> Pair:
+        """The size of a transposed convolution's result, short of any output padding."""
+        rows, columns = (
+            (size - 1) * self.strides[axis] + self.span(axis) - self.before[axis] - self.after[axis]
+            for axis, size in enumerate((height, width))
+        )
+        return rows, columns
+
+
+def window_of(graph: Graph, node: Node) -> Window:
+    """The window of a Conv, ConvTranspose or pooling node whose 4-D input and output have fixed shapes."""
+    source, result = (graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
+    if node.op.startswith("Global"):
+        return Window((source[0], source[1]))
+    attrs = node.attrs
+    kh, kw = attrs.get("kernel_shape") or graph.values[node.inputs[1]].dims[2:]
+    sh, sw = attrs.get("strides", (1, 1))
+    dh, dw = attrs.get("dilations", (1, 1))
+    bare = Window((kh, kw), (sh, sw), dilations=(dh, dw))
+    mode = attrs.get("auto_pad", "NOTSET")
+    if mode.startswith("SAME") or "output_shape" in attrs:
+        coarse, fine = (source, result) if node.op == "ConvTranspose" else (result, source)
+        extra = attrs.get("output_padding", (0, 0))
+        totals = [
+            max(0, (coarse[i] - 1) * bare.strides[i] + bare.span(i) + extra[i] - fine[i]) for i in (0, 1)
+        ]
+        top, left = (total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals)
+        bottom, right = totals[0] - top, totals[1] - left
+    else:
+        top, left, bottom, right = (0, 0, 0, 0) if mode == "VALID" else attrs.get("pads", (0, 0, 0, 0))
+    return Window(bare.kernel, bare.strides, (top, left), (bottom, right), bare.dilations)

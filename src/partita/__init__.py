@@ -1,0 +1,43 @@
+"""Run one neural network across unlike devices at once, and stream video through it.
+
+Names are imported on first use, so that the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from partita import devices, video
+    from partita.graph.builder import GraphBuilder
+    from partita.graph.errors import PartitaError
+    from partita.graph.ir import Graph
+    from partita.graph.load import load
+    from partita.graph.partition.plan import Plan
+    from partita.runtime.engine import Engine
+    from partita.runtime.planning import partition
+
+__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "devices", "load", "partition", "video"]
+
+_HOMES = {
+    "Engine": "runtime.engine",
+    "Graph": "graph.ir",
+    "GraphBuilder": "graph.builder",
+    "PartitaError": "graph.errors",
+    "Plan": "graph.partition.plan",
+    "load": "graph.load",
+    "partition": "runtime.planning",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"partita.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"partita.{name}")
+        raise AttributeError(f"module 'partita' has no attribute {name!r}")
