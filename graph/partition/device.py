@@ -1,0 +1,103 @@
+"""What the planner and the engine ask of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from partita.graph.ir import Array, Graph, Node, Value, format_shape
+from partita.graph.partition.segment import HOST, Format, Group, Segment
+
+
+class Refusal(Exception):
+    """Raised inside `Offer.collect` to refuse a node. The message names the limit that it breaks."""
+
+
+@dataclass
+class Offer:
+    """A device's answer to a graph. Groups may overlap: the planner picks those that it uses."""
+
+    groups: list[Group] = field(default_factory=list)
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why no group starts at a node, by the node's name."""
+
+    @classmethod
+    def collect(cls, graph: Graph, groups_from: Callable[[Node], Iterable[Group]]) -> "Offer":
+        """Ask for the groups that start at each node. `groups_from` raises `Refusal` if there are none."""
+        offer = cls()
+        for node in graph.nodes:
+            try:
+                offer.groups.extend(list(groups_from(node)))
+            except Refusal as refusal:
+                offer.refusals[node.name] = str(refusal)
+        return offer
+
+
+def require_static_float32(graph: Graph, node: Node) -> None:
+    """Refuse what a device that is compiled for fixed shapes of floats cannot take."""
+    for name in (*graph.variables(node), *node.writes):
+        value = graph.values[name]
+        if not value.is_float32:
+            raise Refusal(f"{name!r} is {value.dtype or 'not a tensor'}, and only float32 is taken")
+        if not value.is_static:
+            raise Refusal(f"the shape of {name!r} is not fixed ({format_shape(value.shape)})")
+        if value.size == 0:
+            raise Refusal(f"{name!r} is empty ({format_shape(value.shape)})")
+
+
+class Executable(ABC):
+    """A compiled segment. Arrays come and go by value name, in the layout and precision of their ports.
+
+    `prepare` and `collect` run on the device's host lane, while `dispatch` runs another batch on the
+    thread that compiled the segment. So keep a batch's state in what you return, not on `self`. Never
+    write to an input, nor to an output once it is returned.
+    """
+
+    def prepare(self, inputs: Mapping[str, Array]) -> Any:
+        """Carry one batch's inputs to the device."""
+        return inputs
+
+    @abstractmethod
+    def dispatch(self, prepared: Any) -> Any:
+        """Run the batch, and block until the device is done."""
+
+    def collect(self, finished: Any) -> Mapping[str, Array]:
+        """Carry the batch's outputs back to the host."""
+        outputs: Mapping[str, Array] = finished
+        return outputs
+
+    def close(self) -> None:  # noqa: B027 (most executables hold nothing that needs it)
+        """Free what the segment holds on the device."""
+
+
+class Device(ABC):
+    """Something that runs segments. It is synchronous: only the scheduler knows about threads."""
+
+    name: str
+    lanes: int = 1
+    """How many batches it can work on at once. Each lane gets its own executable."""
+    shares_host: bool = False
+    """Whether its work takes the cores that also convert tensors and decode video."""
+    launch_s: float = 0.0
+    """The fixed cost of dispatching one segment."""
+    simulation: str | None = None
+    """What stands in for the hardware, if anything does. Such a device's wall time says nothing of it."""
+
+    @abstractmethod
+    def offer(self, graph: Graph) -> Offer:
+        """The groups that the device would run and their costs, with a reason for each node it refuses."""
+
+    @abstractmethod
+    def compile(self, segment: Segment) -> Executable:
+        """Build a segment made of offered groups. May raise `NodesRejected`."""
+
+    def port(self, value: Value) -> Format:
+        """The format in which a segment takes or gives a value."""
+        return HOST
+
+    def transfer_s(self, nbytes: int) -> float:
+        """The cost of carrying bytes between the host's memory and the device's."""
+        return 0.0
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"

@@ -1,0 +1,127 @@
+"""The choices that a placement has, once offers, pins, exclusions and the fallback rule are applied.
+
+Nodes are put in a dependency order in which each is directly followed by its follower. A group is then
+a run of neighbours, and a placement is a way to tile the order with runs. One backward sweep keeps, at
+each position, the runs after which the tiling can be finished with the fewest nodes on the fallback. So
+a search can never reach a dead end. The sweep is linear in the number of groups.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from partita.graph.errors import DeviceError, PlanError
+from partita.graph.ir import Graph, Node
+from partita.graph.partition.device import Device
+from partita.graph.partition.request import Request
+from partita.graph.partition.segment import Group
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    device: Device
+    group: Group
+
+    def __len__(self) -> int:
+        return len(self.group.nodes)
+
+
+Placement = Sequence[Choice]
+"""Choices that cover each node once, in dependency order."""
+
+
+@dataclass(frozen=True)
+class Options:
+    graph: Graph
+    devices: tuple[Device, ...]
+    choices: Sequence[Sequence[Choice]]
+    """What may start at each position. It is empty where a node can only be the tail of a group."""
+    refusals: Mapping[str, Mapping[str, str]]
+    """Reasons by node name, then device name."""
+
+    def count(self, most: int) -> int:
+        """How many placements there are, or `most` if there are more."""
+        ways = [0] * len(self.choices) + [1]
+        for position in reversed(range(len(self.choices))):
+            ways[position] = min(most, sum(ways[position + len(item)] for item in self.choices[position]))
+        return ways[0]
+
+    def placements(self) -> Iterator[Placement]:
+        stack: list[tuple[int, tuple[Choice, ...]]] = [(0, ())]
+        while stack:
+            position, made = stack.pop()
+            if position == len(self.choices):
+                yield made
+            else:
+                stack += [(position + len(item), (*made, item)) for item in reversed(self.choices[position])]
+
+
+def gather_options(graph: Graph, request: Request) -> Options:
+    order = _order(graph)
+    starts: dict[str, list[Choice]] = {node.name: [] for node in order}
+    refusals: dict[str, dict[str, str]] = {}
+    for device in request.all_devices:
+        offer = device.offer(graph)
+        excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}
+        for name, reason in (offer.refusals | excluded).items():
+            refusals.setdefault(name, {})[device.name] = reason
+        for group in offer.groups:
+            _check_chain(graph, device, group)
+            names = [node.name for node in group.nodes]
+            if all(n not in excluded and request.pins.get(n, device.name) == device.name for n in names):
+                starts[names[0]].append(Choice(device, group))
+
+    choices = [starts[node.name] for node in order]
+    if (reach := _reach(choices)) < len(order):
+        raise _no_place(order[reach], request, refusals.get(order[reach].name, {}))
+    fallen: list[float] = [0] * (len(order) + 1)  # the fewest nodes on the fallback from each position on
+    for position in reversed(range(len(order))):
+        totals = [
+            fallen[position + len(item)] + (len(item) if item.device is request.fallback else 0)
+            for item in choices[position]
+        ]
+        fallen[position] = min(totals, default=math.inf)
+        choices[position] = [
+            item
+            for item, total in zip(choices[position], totals, strict=True)
+            if total == fallen[position] < math.inf
+        ]
+    return Options(graph, request.all_devices, choices, refusals)
+
+
+def _order(graph: Graph) -> list[Node]:
+    order: dict[Node, None] = {}
+    for head in graph.nodes:
+        node: Node | None = head
+        while node is not None and node not in order:
+            order[node] = None
+            node = graph.follower(node)
+    return list(order)
+
+
+def _reach(choices: Sequence[Sequence[Choice]]) -> int:
+    """How far any tiling gets. If that is short of the end, the node there has no place."""
+    reached = {0}
+    for position, here in enumerate(choices):
+        if position in reached:
+            reached.update(position + len(item) for item in here)
+    return max(reached)
+
+
+def _check_chain(graph: Graph, device: Device, group: Group) -> None:
+    for node, after in pairwise(group.nodes):
+        if graph.follower(node) is not after:
+            raise DeviceError(
+                f"{device.name} offers to fuse {after} onto {node}. A group must follow Graph.follower."
+            )
+
+
+def _no_place(node: Node, request: Request, reasons: Mapping[str, str]) -> PlanError:
+    if pinned := request.pins.get(node.name):
+        return PlanError(
+            f"Node {node} is pinned to {pinned}, which refuses it: "
+            f"{reasons.get(pinned, 'it offers no group that starts there')}. Change or remove the pin."
+        )
+    why = "; ".join(f"{device}: {reason}" for device, reason in reasons.items())
+    return PlanError(f"No device takes node {node} ({why}). Add the CPU to the devices, or allow fallback.")

@@ -1,0 +1,65 @@
+"""What a plan was asked for. A plan keeps its request, so that it can be made again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from partita.graph.errors import NodesRejected, PlanError, listing, suggestion
+from partita.graph.ir import Graph
+from partita.graph.partition.device import Device
+
+Objective = Literal["throughput", "latency", "priority"]
+
+
+@dataclass(frozen=True)
+class Request:
+    graph: Graph
+    """As loaded: sizes that the model leaves open are still open here."""
+    devices: tuple[Device, ...]
+    fallback: Device | None
+    """Takes what the listed devices refuse, and only that."""
+    objective: Objective
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """A device's name by node name."""
+    exclusions: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """Why a device turned out not to run a node, by device name and node name."""
+
+    @property
+    def all_devices(self) -> tuple[Device, ...]:
+        return (*self.devices, self.fallback) if self.fallback else self.devices
+
+    def without(self, rejected: NodesRejected) -> "Request":
+        more = {(rejected.device, node): rejected.reason for node in rejected.nodes}
+        return replace(self, exclusions={**self.exclusions, **more})
+
+
+def resolve_pins(graph: Graph, patterns: Mapping[str, str], devices: Iterable[str]) -> dict[str, str]:
+    """Match patterns to nodes. A node's exact name beats every pattern, and otherwise the last one wins."""
+    known = list(devices)
+    by_pattern: dict[str, str] = {}
+    by_name: dict[str, str] = {}
+    for pattern, device in patterns.items():
+        if device not in known:
+            raise PlanError(
+                f"The pin {pattern!r} names the device {device!r}, which is not among {listing(known)}. "
+                "Add it to the devices, or change the pin."
+            )
+        if pattern in graph.dag:
+            by_name[pattern] = device
+        else:
+            by_pattern.update(dict.fromkeys(_matches(graph, str(pattern)), device))
+    return by_pattern | by_name
+
+
+def _matches(graph: Graph, pattern: str) -> list[str]:
+    by_op = pattern.startswith("op:")
+    labels = {node.name: f"op:{node.op}" if by_op else node.name for node in graph.nodes}
+    names = [name for name, label in labels.items() if fnmatchcase(label, pattern)]
+    if not names:
+        choices = list(dict.fromkeys(labels.values()))
+        raise PlanError(
+            f"The pin {pattern!r} matches no node. The model has {listing(choices)}."
+            + suggestion(pattern, choices)
+        )
+    return names

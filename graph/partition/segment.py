@@ -1,0 +1,61 @@
+"""The records that pass between the planner and a device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from partita.graph.ir import Graph, Node
+
+
+@dataclass(frozen=True)
+class Format:
+    """How an fp32 value of the model is stored. Values of any other dtype only ever change memory."""
+
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    """NCHW stands for the model's own order, at any rank. NHWC is for 4-D values only."""
+    precision: Literal["fp32", "fp16"] = "fp32"
+    memory: str = "host"
+    """"host", or the name of the device that holds the value."""
+
+    def __str__(self) -> str:
+        return f"{self.precision} {self.layout} on {self.memory}"
+
+
+HOST = Format()
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nodes that a device runs as one unit. Each after the first is `Graph.follower` of the one before."""
+
+    nodes: tuple[Node, ...]
+    cost_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The groups that one device runs in one dispatch."""
+
+    name: str
+    replicas: tuple[str, ...]
+    """The device of each lane that holds a copy of the segment. A batch goes to one of them."""
+    groups: tuple[Group, ...] = field(repr=False)
+    inputs: Mapping[str, Format]
+    outputs: Mapping[str, Format]
+    cost_s: float
+    """Modelled seconds a batch, launch overhead included."""
+    model: Graph = field(repr=False)
+
+    @property
+    def device(self) -> str:
+        return self.replicas[0]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(node for group in self.groups for node in group.nodes)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The segment as a model of its own."""
+        return self.model.subgraph(self.nodes, self.outputs)
