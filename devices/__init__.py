@@ -1,0 +1,20 @@
+"""The devices that Partita ships, and what it takes to write another."""
+
+from partita.devices import fpga
+from partita.devices.paced import PacedDevice
+from partita.graph.errors import NodesRejected
+from partita.graph.partition.device import Device, Executable, Offer, Refusal
+from partita.graph.partition.segment import Format, Group, Segment
+
+__all__ = [
+    "Device",
+    "Executable",
+    "Format",
+    "Group",
+    "NodesRejected",
+    "Offer",
+    "PacedDevice",
+    "Refusal",
+    "Segment",
+    "fpga",
+]

@@ -1,0 +1,79 @@
+"""A segment as a bmodel, loaded in the worker."""
+
+import contextlib
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Mapping
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from partita.devices.bm.compiler import compile_bmodel
+from partita.devices.bm.targets import Target
+from partita.devices.bm.worker import Worker
+from partita.graph.errors import DeviceError, NodesRejected
+from partita.graph.ir import Array
+from partita.graph.partition.device import Executable
+from partita.graph.partition.segment import Segment
+
+
+class _Block:
+    """Shared memory for one batch. It has no name, so it cannot outlive the processes that hold it."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.descriptor = os.memfd_create("partita-bm")
+        weakref.finalize(self, os.close, self.descriptor)
+        os.ftruncate(self.descriptor, nbytes)
+        self.memory = mmap.mmap(self.descriptor, nbytes)
+
+
+class BmodelExecutable(Executable):
+    def __init__(self, segment: Segment, target: Target, worker: Worker) -> None:
+        self._segment, self._worker = segment, worker
+        self._values = {name: segment.model.values[name] for name in (*segment.inputs, *segment.outputs)}
+        *starts, self._nbytes = accumulate((value.nbytes for value in self._values.values()), initial=0)
+        self._offsets = dict(zip(self._values, starts, strict=True))
+        self._spare: list[_Block] = []
+        with contextlib.ExitStack() as cleanup:
+            worker.acquire()
+            cleanup.callback(worker.release)
+            with tempfile.TemporaryDirectory(prefix="partita-bm-") as folder:
+                loaded = worker.call("load", str(compile_bmodel(segment, target, Path(folder))))
+            self._model = loaded["model"]
+            cleanup.callback(self._unload)
+            # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
+            if loaded["inputs"] + loaded["outputs"] != [value.size for value in self._values.values()]:
+                raise self._rejected("Sophgo's compiler changed the segment's inputs or outputs")
+            self._cleanup = cleanup.pop_all()
+
+    def prepare(self, inputs: Mapping[str, Array]) -> _Block:
+        block = self._spare.pop() if self._spare else _Block(self._nbytes)
+        for name, array in inputs.items():
+            self._view(block, name)[...] = array
+        return block
+
+    def dispatch(self, prepared: _Block) -> _Block:
+        self._worker.call("run", self._model, list(self._offsets.values()), memory=prepared.descriptor)
+        return prepared
+
+    def collect(self, finished: _Block) -> Mapping[str, Array]:
+        outputs = {name: self._view(finished, name).copy() for name in self._segment.outputs}
+        self._spare.append(finished)
+        return outputs
+
+    def close(self) -> None:
+        self._spare.clear()
+        self._cleanup.close()
+
+    def _view(self, block: _Block, name: str) -> Array:
+        return np.ndarray(self._values[name].dims, np.float32, block.memory, self._offsets[name])
+
+    def _rejected(self, reason: str) -> NodesRejected:
+        return NodesRejected(self._segment.device, (node.name for node in self._segment.nodes), reason)
+
+    def _unload(self) -> None:
+        with contextlib.suppress(DeviceError):  # a worker that has died holds nothing
+            self._worker.call("unload", self._model)

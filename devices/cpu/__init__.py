@@ -1,0 +1,1 @@
+"""The host: segments on onnxruntime, and layout and precision conversions."""

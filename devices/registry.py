@@ -1,0 +1,63 @@
+"""Turning names into devices."""
+
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+
+from partita.devices.bm.device import BmDevice
+from partita.devices.cpu.device import CpuDevice, usable_cores
+from partita.devices.fpga.device import FpgaDevice
+from partita.graph.errors import DeviceError, PartitaError, brief, suggestion
+from partita.graph.partition.device import Device
+
+_ENTRY_POINTS = "partita.devices"
+_SIMULATED = ("fpga:sim", "bm:sim", "bm:emu")
+
+
+@dataclass(frozen=True)
+class Availability:
+    name: str
+    usable: bool
+    detail: str
+    """What runs the device, or why it cannot be used."""
+
+
+def open_device(name: str) -> Device:
+    """The device of this name. A plug-in's entry point `npu` serves `npu`, `npu:0` and so on."""
+    family, _, rest = name.partition(":")
+    if name == "cpu":
+        return CpuDevice()
+    if name == "fpga:sim":
+        return FpgaDevice()
+    if family == "fpga" and rest.isdigit():
+        raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
+    if family == "bm" and rest.isdigit():
+        raise DeviceError(f"{name}: Partita does not drive Sophgo cards. Use bm:sim or bm:emu.")
+    if family == "bm" and rest.partition(":")[0] in ("sim", "emu"):
+        return BmDevice(name)
+    for entry in entry_points(group=_ENTRY_POINTS, name=family):
+        try:
+            device: Device = entry.load()(name)
+        except PartitaError:
+            raise
+        except Exception as error:
+            raise DeviceError(f"{name}: its plug-in {entry.value} failed: {brief(error)}") from error
+        return device
+    known = ["cpu", *_SIMULATED, *_plug_ins()]
+    raise DeviceError(
+        f"Unknown device {name!r}. The devices are {', '.join(known)}.{suggestion(name, known)}"
+    )
+
+
+def survey() -> list[Availability]:
+    found = [Availability("cpu", True, f"onnxruntime on {usable_cores()} cores; takes every op")]
+    for name in (*_SIMULATED, "bm:0", "fpga:0", *_plug_ins()):
+        try:
+            simulation = open_device(name).simulation
+            found.append(Availability(name, True, f"simulated: {simulation}" if simulation else "a plug-in"))
+        except PartitaError as error:
+            found.append(Availability(name, False, str(error).removeprefix(f"{name}: ")))
+    return found
+
+
+def _plug_ins() -> list[str]:
+    return sorted(entry_points(group=_ENTRY_POINTS).names)
