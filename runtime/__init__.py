@@ -1,0 +1,1 @@
+"""The public `partition` and `Engine`: plan, compile, run, and plan again."""

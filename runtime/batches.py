@@ -1,0 +1,47 @@
+"""Checking a caller's batch against the model's inputs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from partita.graph.errors import InputError, brief, listing, suggestion
+from partita.graph.ir import Array, Graph, Value, format_shape
+
+
+def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
+    """A checked copy, in the model's order. The caller may refill its own arrays at once."""
+    if not isinstance(batch, Mapping):
+        raise InputError(
+            f"A batch is a dict of arrays by name ({listing(graph.inputs)}), not {type(batch).__name__}."
+        )
+    for name in batch:
+        if name not in graph.inputs:
+            raise InputError(
+                f"The model has no input {name!r}. Its inputs are {listing(graph.inputs)}."
+                + suggestion(name, graph.inputs)
+            )
+    if missing := [name for name in graph.inputs if name not in batch]:
+        raise InputError(
+            f"The batch lacks {listing(missing)}. The model's inputs are {listing(graph.inputs)}."
+        )
+    return {name: _checked(graph.values[name], batch[name]) for name in graph.inputs}
+
+
+def _checked(value: Value, given: Array) -> Array:
+    if value.dtype is None:
+        return given  # a sequence or an optional, which onnxruntime checks
+    try:
+        array = np.array(given, order="C")
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The input {value.name!r} is not an array: {brief(error)}") from error
+    if array.dtype != value.dtype:
+        raise InputError(
+            f"The input {value.name!r} must have dtype {value.dtype}, not {array.dtype}. "
+            f"Convert it with .astype('{value.dtype}')."
+        )
+    if not value.admits(array.shape):
+        raise InputError(
+            f"The input {value.name!r} must have shape {format_shape(value.shape)}, not "
+            f"{format_shape(array.shape)}. Reshape it, or load the model with other shapes=."
+        )
+    return array

@@ -1,0 +1,97 @@
+"""Lanes: threads of our own that run jobs one at a time.
+
+Vendor runtimes care which thread calls them, so a pool will not do. And a lane hands work straight to the
+next lane, which costs a small part of a round trip through an event loop.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+T = TypeVar("T")
+
+
+class Lane:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._jobs: queue.PriorityQueue[tuple[float, int, Callable[[], object] | None]] = (
+            queue.PriorityQueue()
+        )
+        self._order = itertools.count()
+        self._thread = threading.Thread(target=self._work, name=f"partita {name}", daemon=True)
+        self._thread.start()
+
+    def post(self, job: Callable[[], object], priority: float = 0) -> None:
+        """Queue a job that does not raise. The lowest priority goes first, and among equals the earliest."""
+        self._jobs.put((priority, next(self._order), job))
+
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+
+        def job() -> None:
+            try:
+                settle(future, function())
+            except BaseException as error:
+                settle(future, error)
+
+        self.post(job)
+        return future
+
+    def close(self, timeout_s: float | None = None) -> None:
+        """Finish the queued jobs and stop. After `timeout_s` the thread is left to stop by itself."""
+        self._jobs.put((math.inf, next(self._order), None))
+        if threading.current_thread() is not self._thread:
+            self._thread.join(timeout_s)
+
+    def _work(self) -> None:
+        while (job := self._jobs.get()[2]) is not None:
+            job()
+            del job  # it holds a batch's tensors
+
+
+def settle(future: Future[T], outcome: T | BaseException) -> None:
+    """Give a future its result or its error, unless nobody wants it any more."""
+    with contextlib.suppress(InvalidStateError):
+        if isinstance(outcome, BaseException):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+
+async def wait(future: Future[Any]) -> None:
+    """Wait until a future is done, on asyncio or trio."""
+    if future.done():
+        return await anyio.lowlevel.checkpoint()
+    # anyio.from_thread would hold the lane until the loop answers, and the loop may be busy.
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call_soon = (
+        loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
+    )
+    done = anyio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            call_soon(done.set)
+
+    future.add_done_callback(wake)
+    return await done.wait()
+
+
+async def run_to_end(function: Callable[[], object]) -> None:
+    """Run a blocking function off the event loop, shielded from cancellation, and leave no thread behind."""
+    lane = Lane("helper")
+    try:
+        with anyio.CancelScope(shield=True):
+            await wait(future := lane.call(function))
+        future.result()
+    finally:
+        lane.close()

@@ -1,0 +1,77 @@
+"""What the scheduler measures. These are wall times on this machine, also where a device is simulated."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Phase = Literal["convert", "prepare", "dispatch", "collect"]
+
+LATENCIES_KEPT = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """One phase of one stage for one batch. Times are those of `time.perf_counter`."""
+
+    batch: int
+    stage: str
+    device: str
+    lane: str
+    phase: Phase
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Statistics:
+    batches: int
+    elapsed_s: float
+    """From the first batch's start to the last one's end."""
+    latency_s: Mapping[int, float]
+    """The 50th, 95th and 99th percentiles of the latest batches' times in the pipeline, waiting included."""
+    busy: Mapping[str, float]
+    """The share of the elapsed time that each device spent in dispatch, averaged over its lanes."""
+
+    @property
+    def fps(self) -> float:
+        return self.batches / self.elapsed_s if self.elapsed_s else 0.0
+
+
+def percentiles(times_s: Iterable[float]) -> dict[int, float]:
+    times = list(times_s)
+    return {rank: float(np.percentile(times, rank)) for rank in (50, 95, 99)} if times else {}
+
+
+class Recorder:
+    """Sums spans up in constant memory, and passes each on to `trace`."""
+
+    def __init__(self, trace: Callable[[Span], object] | None = None) -> None:
+        self._trace = trace
+        self._lock = threading.Lock()
+        self._busy_s: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
+        self._batches = 0
+        self._first_s, self._last_s = float("inf"), 0.0
+
+    def add_span(self, span: Span) -> None:
+        with self._lock:
+            self._first_s, self._last_s = min(self._first_s, span.start_s), max(self._last_s, span.end_s)
+            if span.phase == "dispatch":
+                self._busy_s[span.device][span.lane] += span.end_s - span.start_s
+        if self._trace is not None:
+            self._trace(span)
+
+    def add_batch(self, latency_s: float) -> None:
+        with self._lock:
+            self._batches += 1
+            self._latencies_s.append(latency_s)
+
+    def statistics(self) -> Statistics:
+        with self._lock:
+            elapsed_s = max(0.0, self._last_s - self._first_s)
+            busy = {name: sum(x.values()) / len(x) / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
+            return Statistics(self._batches, elapsed_s, percentiles(self._latencies_s), busy)

@@ -1,0 +1,135 @@
+"""Feeding a source through the pipeline: results in the source's order, with a bound on those in flight.
+
+The consumer holds a window of futures, one for each item that the source has been asked for. It waits for
+the oldest, and asks for more only when it comes back, so a consumer that stalls stops the source. The
+source is read beside the consumer, so a slow source never holds back a result that is ready.
+"""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from partita.graph.errors import PartitaError
+from partita.scheduler.lanes import Lane, run_to_end, settle, wait
+
+T = TypeVar("T")
+Submit = Callable[[Any, Future[T]], None]
+"""Starts work on an item, and sees to it that the future gets the outcome."""
+
+_BLOCKED_SOURCE_S = 1.0  # how long to wait for a source that is in the middle of a read
+
+
+class _Exhausted(Exception):
+    """The source has no more."""
+
+
+class Window(Generic[T]):
+    """Results in order, for `for` or `async for`. `ask` has the source's next item worked into a future."""
+
+    def __init__(self, ask: Callable[[Future[T]], None], limit: Callable[[], int]) -> None:
+        self._ask, self._limit = ask, limit
+        self._pending: deque[Future[T]] = deque()
+        self._ended = False
+
+    def __iter__(self) -> Iterator[T]:
+        with contextlib.suppress(_Exhausted):
+            while not self._ended:
+                self._oldest().exception()  # blocks until it is done
+                yield self._take()
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return self
+
+    async def __anext__(self) -> T:
+        with contextlib.suppress(_Exhausted):
+            if not self._ended:
+                await wait(self._oldest())  # being cancelled here loses no result
+                return self._take()
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        self._ended = True
+        for future in self._pending.copy():
+            settle(future, PartitaError("The stream was closed while it had batches in flight."))
+
+    def _oldest(self) -> Future[T]:
+        while len(self._pending) < self._limit():
+            self._pending.append(Future())
+            self._ask(self._pending[-1])
+        return self._pending[0]
+
+    def _take(self) -> T:
+        future = self._pending.popleft()
+        if future.exception() is not None:
+            self.close()
+        return future.result()
+
+
+class Reader(Window[T]):
+    """A window on a synchronous source, which it reads on a lane of its own."""
+
+    def __init__(self, source: Iterable[Any], submit: Submit[T], limit: Callable[[], int]) -> None:
+        self._items, self._submit = iter(source), submit
+        self._lane = Lane("source")
+        super().__init__(lambda future: self._lane.post(partial(self._read, future)), limit)
+
+    def stop(self) -> None:
+        self.close()
+        self._lane.close(_BLOCKED_SOURCE_S)
+
+    def _read(self, future: Future[T]) -> None:
+        if future.done():
+            return
+        try:
+            self._submit(next(self._items), future)
+        except BaseException as error:
+            self._items = iter(())  # nothing after an error is read
+            settle(future, _Exhausted() if isinstance(error, StopIteration) else error)
+
+
+@contextlib.asynccontextmanager
+async def stream(
+    source: Iterable[Any] | AsyncIterable[Any], submit: Submit[T], limit: Callable[[], int]
+) -> AsyncIterator[AsyncIterator[T]]:
+    if not isinstance(source, AsyncIterable):
+        reader = Reader(source, submit, limit)
+        try:
+            yield reader
+        finally:
+            await run_to_end(reader.stop)
+        return
+
+    asking, asked = anyio.create_memory_object_stream[Future[T]](math.inf)
+    window = Window(asking.send_nowait, limit)
+    failure = None
+    with asking, asked, contextlib.closing(window):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_read_async, aiter(source), submit, asked)
+            try:
+                yield window
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:
+                failure = error  # raised outside, or the task group would wrap it in an ExceptionGroup
+            tasks.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+
+
+async def _read_async(items: AsyncIterator[Any], submit: Submit[T], asked: AsyncIterable[Future[T]]) -> None:
+    ended = False
+    async for future in asked:
+        if ended or future.done():
+            settle(future, _Exhausted())
+            continue
+        try:
+            submit(await anext(items), future)
+        except Exception as error:
+            ended = True
+            settle(future, _Exhausted() if isinstance(error, StopAsyncIteration) else error)
