@@ -1,0 +1,1 @@
+"""`partita demo`, with its clip maker and its packaged detector."""

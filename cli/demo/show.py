@@ -1,0 +1,84 @@
+"""The demo: make a clip, run the detector on three devices, and score it against the known boxes."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import partita
+from partita.cli.console import console, say
+from partita.cli.demo.scene import FPS, LABELS, Scene
+from partita.cli.plan_report import print_plan
+from partita.cli.run_report import run_with_progress
+from partita.devices.bm import toolchain
+from partita.video.encode import Encoder
+from partita.video.files import writing, written_whole
+from partita.video.job import Job, Settings
+from partita.video.sinks import Destination
+from partita.video.tasks.heatmap import iou
+from partita.video.tasks.task import Record, TaskOptions
+
+MODEL = Path(__file__).with_name("detector.onnx")
+FRAMES = 75
+SEED = 7
+_MATCH_IOU = 0.5
+
+
+def run_demo(folder: Path) -> None:
+    scene, clip = Scene(SEED), folder / "clip.mp4"
+    write_clip(scene, clip, FRAMES)
+    if problem := toolchain.problem():
+        bm = "bm:emu"
+        say(f"BM runs as bm:emu, on the host. {problem}\n")
+    else:
+        bm = "bm:sim"
+        say("BM runs as bm:sim, through Sophgo's compiler and runtime on their simulator.\n")
+
+    job = Job(partita.load(MODEL), [clip], Settings(options=TaskOptions(LABELS)))
+    # So small a model gains nothing from a cut, so pins make one. The CPU gets what both refuse.
+    pins = {"stem.*": "fpga:sim", "context.*": bm, "up.*": "fpga:sim", "boxes.cells": "cpu"}
+    plan = partita.partition(job.graph, ["fpga:sim", bm], objective="priority", pin=pins)
+    print_plan(console(stderr=False), plan)
+    say("")
+
+    records: list[Record] = []
+    places = [Destination(folder / "annotated.mp4", 0), Destination(folder / "detections.jsonl")]
+    summary = run_with_progress(job, plan, places, lambda result: records.append(result.record))
+    if summary.interrupted:
+        raise KeyboardInterrupt
+    found, known = sum(count_found(scene, record) for record in records), FRAMES * len(scene.shapes)
+    reported = sum(len(record["detections"]) for record in records)
+    facts = {
+        "recall": found / known,
+        "precision": found / max(1, reported),
+        "frames": summary.frames,
+        "devices": list(summary.plan.devices),
+        "modelled_fps": summary.plan.predicted_fps,
+        "measured_fps_with_simulators": summary.fps,
+    }
+    with written_whole(folder / "summary.json") as scratch, writing(folder / "summary.json"):
+        scratch.write_text(json.dumps(facts, indent=2) + "\n")
+    console(stderr=False).print(
+        f"\nRecall {found / known:.1%}: {found} of the clip's {known} boxes found, {reported - found} false.",
+        style="bold",
+    )
+    say(f"Watch {places[0].path}. Beside it are clip.mp4, detections.jsonl and summary.json.")
+
+
+def write_clip(scene: Scene, path: Path, frames: int) -> None:
+    with written_whole(path) as scratch, writing(path), contextlib.closing(Encoder(scratch, FPS)) as encoder:
+        for index in range(frames):
+            encoder.write(scene.draw(index), index / FPS)
+
+
+def count_found(scene: Scene, record: Record) -> int:
+    """How many of a frame's shapes have a box of their class on them. A box counts once."""
+    spare = list(record["detections"])
+    for shape in scene.shapes:
+        for item in spare:
+            if (
+                item["class"] == shape.label
+                and iou(shape.box(record["frame"]), [item["box"]])[0] > _MATCH_IOU
+            ):
+                spare.remove(item)
+                break
+    return len(record["detections"]) - len(spare)

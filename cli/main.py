@@ -1,0 +1,42 @@
+"""The command's entry point."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from partita.cli import devices, plan, run, setup
+from partita.cli.console import Exit, log_to_stderr, say
+from partita.cli.demo import command as demo
+from partita.graph.errors import PartitaError
+
+app = typer.Typer(
+    help="Run one neural network across an FPGA, a TPU and the CPU at once, and stream video through it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, run.run, plan.plan, devices.devices, setup.setup):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
+    log_to_stderr()
+    try:
+        app(prog_name="partita")
+    except PartitaError as error:
+        say(f"error: {error}", "red")
+        _drop_unwritable_stdout()
+        sys.exit(Exit.FAILED)
+
+
+def _drop_unwritable_stdout() -> None:
+    """Or Python would try to flush it again at exit, and print a second complaint."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,148 @@
+"""Where results go: JSON Lines, raw outputs and annotated video."""
+
+import contextlib
+import json
+import math
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from partita.graph.errors import VideoError
+from partita.graph.ir import Array
+from partita.video.draw import annotate
+from partita.video.encode import Encoder
+from partita.video.files import writing, written_whole
+from partita.video.source import Frame
+from partita.video.tasks.task import Record
+
+STDOUT = Path("-")
+_SUFFIXES = (".jsonl", ".mp4", ".npz")
+
+
+@dataclass(frozen=True)
+class Result:
+    stream: int
+    frame: Frame
+    outputs: Mapping[str, Array]
+    record: Record
+
+
+Sink = Callable[[Result], None]
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path
+    stream: int | None = None
+    """The one input that it is for, or None for all of them."""
+
+
+def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path]) -> list[Destination]:
+    """The files to write. Several inputs get a video and raw outputs each: `out.0.mp4` and so on."""
+    found = []
+    for path in dict.fromkeys(paths):
+        if path != STDOUT and path.suffix.lower() not in _SUFFIXES:
+            raise VideoError(f"Cannot tell what to write to {path}. End its name in {', '.join(_SUFFIXES)}.")
+        if path == STDOUT or path.suffix.lower() == ".jsonl":
+            found.append(Destination(path))
+        else:
+            names = (
+                [path.with_suffix(f".{n}{path.suffix}") for n in range(streams)] if streams > 1 else [path]
+            )
+            found += [Destination(name, stream) for stream, name in enumerate(names)]
+    for item in found:
+        if item.path.exists() and any(other.exists() and item.path.samefile(other) for other in protected):
+            raise VideoError(f"The output {item.path} would overwrite an input. Choose another name.")
+    return found
+
+
+@contextlib.contextmanager
+def open_sinks(places: Sequence[Destination], rates: Sequence[float]) -> Iterator[Sink]:
+    """One sink for all `places`. `rates` are the inputs' frames/s. No file appears until all are finished."""
+    with contextlib.ExitStack() as files, contextlib.ExitStack() as writers:
+        sinks = []
+        for place in places:
+            if place.path == STDOUT:
+                sinks.append(_json_sink(sys.stdout))
+                continue
+            scratch = files.enter_context(written_whole(place.path))
+            writers.enter_context(writing(place.path))
+            match place.path.suffix.lower():
+                case ".jsonl":
+                    sinks.append(_json_sink(writers.enter_context(scratch.open("w", encoding="utf-8"))))
+                case ".mp4":
+                    sinks.append(writers.enter_context(_video_sink(scratch, rates[place.stream or 0])))
+                case _:
+                    sinks.append(writers.enter_context(_array_sink(scratch)))
+
+        def write(result: Result) -> None:
+            for place, sink in zip(places, sinks, strict=True):
+                if place.stream in (None, result.stream):
+                    with writing("to stdout" if place.path == STDOUT else place.path):
+                        sink(result)
+
+        yield write
+
+
+def _json_sink(file: IO[str]) -> Sink:
+    def write(result: Result) -> None:
+        file.write(json.dumps(_finite(result.record)) + "\n")
+        file.flush()
+
+    return write
+
+
+def _finite(item: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(item, dict):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list):
+        return [_finite(value) for value in item]
+    return None if isinstance(item, float) and not math.isfinite(item) else item
+
+
+@contextlib.contextmanager
+def _video_sink(path: Path, fps: float) -> Iterator[Sink]:
+    with contextlib.closing(Encoder(path, fps)) as encoder:
+        yield lambda result: encoder.write(annotate(result.frame.rgb, result.record), result.frame.time)
+
+
+@contextlib.contextmanager
+def _array_sink(path: Path) -> Iterator[Sink]:
+    """Each output stacked over the frames, or as `NAME/FRAME` if its shape varies. Frames wait on disk."""
+    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = {}
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+
+        def write(result: Result) -> None:
+            for name, array in result.outputs.items():
+                if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+                    raise VideoError(
+                        f"The output {name!r} is not an array of numbers, so .npz cannot hold it."
+                    )
+                start = spool.tell()
+                spool.write(array.tobytes())
+                entries.setdefault(name, []).append((start, array.shape, array.dtype))
+
+        yield write
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, frames in entries.items():
+                alike = all(frame[1] == frames[0][1] for frame in frames)
+                members = {name: frames} if alike else {f"{name}/{i}": [x] for i, x in enumerate(frames)}
+                for key, parts in members.items():
+                    _, shape, dtype = parts[0]
+                    header = {
+                        "descr": dtype.str,
+                        "fortran_order": False,
+                        "shape": (len(parts),) * alike + shape,
+                    }
+                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                        np.lib.format.write_array_header_1_0(member, header)
+                        for start, _, _ in parts:
+                            spool.seek(start)
+                            member.write(spool.read(math.prod(shape) * dtype.itemsize))
