@@ -14,11 +14,11 @@ _COLOURS = ("#F0E442", "#56B4E9", "#E69F00", "#009E73", "#CC79A7", "#D55E00")
 
 def annotate(rgb: Array, record: Record) -> Array:
     picture = Image.fromarray(rgb)
-    pen, size = ImageDraw.Draw(picture), max(10, picture.height // 28)
+    pen, size = ImageDraw.Draw(picture), max(12, picture.height // 28)
     line = round(size * 1.3)
 
     def caption(item: Record, x: float, y: float, colour: str, name: str) -> None:
-        text = f"{name} {item['score']:.2f}".strip()
+        text = f"{name}  {item['score']:.2f}".strip()
         length = pen.textlength(text, _font(size)) + 6
         x, y = max(0, min(x, picture.width - length)), max(0, y)
         pen.rectangle((x, y, x + length, y + line), colour)

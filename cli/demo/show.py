@@ -18,7 +18,7 @@ from partita.video.tasks.heatmap import iou
 from partita.video.tasks.task import Record, TaskOptions
 
 MODEL = Path(__file__).with_name("detector.onnx")
-FRAMES = 75
+FRAMES = 60
 SEED = 7
 _MATCH_IOU = 0.5
 

@@ -1,6 +1,7 @@
 """Running Sophgo's compiler, `tpuc-opt`, on a segment."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -40,11 +41,11 @@ def compile_bmodel(segment: Segment, target: Target, folder: Path) -> Path:
             errors="replace",
         )
         if run.returncode == _LOADER_FAILED:
-            raise DeviceError(f"Sophgo's compiler cannot start on this system: {_complaint(run.stdout)}")
+            raise DeviceError(f"Sophgo's compiler cannot start on this system: {_complaint(run)}")
         if run.returncode in (-signal.SIGINT, -signal.SIGTERM):
             raise DeviceError("Sophgo's compiler was interrupted.")
         if run.returncode:
-            reason = f"Sophgo's compiler failed ({_complaint(run.stdout)})"
+            reason = f"Sophgo's compiler failed ({_complaint(run)})"
             raise NodesRejected(segment.device, (node.name for node in segment.nodes), reason)
     return folder / _BMODEL
 
@@ -66,8 +67,7 @@ def _steps(target: Target) -> list[list[str]]:
     ]
 
 
-def _complaint(output: str) -> str:
+def _complaint(run: subprocess.CompletedProcess[str]) -> str:
     """The line that says what went wrong. The rest is chatter and a stack dump."""
-    lines = output.strip().splitlines()
-    telling = [line for line in lines if any(word in line.lower() for word in ("error", "assert", "not "))]
-    return brief(Exception((telling or lines or ["it said nothing"])[0]), 200)
+    telling = re.search(r"(?i)(error\b|assert|not implemented).*", run.stdout)
+    return brief(Exception(telling[0]), 200) if telling else f"status {run.returncode}"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from partita.devices.bm.check import disagreement
 from partita.devices.bm.compiler import compile_bmodel
 from partita.devices.bm.targets import Target
 from partita.devices.bm.worker import Worker
@@ -47,6 +48,8 @@ class BmodelExecutable(Executable):
             # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
             if loaded["inputs"] + loaded["outputs"] != [value.size for value in self._values.values()]:
                 raise self._rejected("Sophgo's compiler changed the segment's inputs or outputs")
+            if reason := disagreement(self, segment, target.precision):
+                raise self._rejected(reason)
             self._cleanup = cleanup.pop_all()
 
     def prepare(self, inputs: Mapping[str, Array]) -> _Block:

@@ -29,6 +29,8 @@ def softmax(net: Subgraph, node: Node) -> None:
     axis = node.attrs.get("axis", -1 if one_axis else 1) % rank
     if not one_axis and axis != rank - 1:
         raise Refusal("before opset 13 Softmax spans all axes from its own on, and the layer spans one")
+    if net.graph.values[node.inputs[0]].dims[axis] == 1:
+        raise Refusal("the compiler can give wrong numbers for a softmax over a single element")
     net.add_layer(node, "Softmax", node.inputs[0], axis=Si32(axis))
 
 

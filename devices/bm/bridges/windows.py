@@ -32,6 +32,10 @@ def transposed_convolution(net: Subgraph, node: Node) -> None:
     source, result = (net.graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
     if window.transposed_output(*source) != result:
         raise Refusal("a transposed convolution is bridged with no output padding")
+    if any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True)):
+        raise Refusal(
+            "the compiler gives wrong numbers when a transposed convolution's padding reaches its kernel"
+        )
     weights = net.graph.constants[node.inputs[1]].swapaxes(0, 1)
     operands = (node.inputs[0], weights, node.input(2))
     net.add_layer(node, "Deconv", *operands, **_geometry(window), group=1, dilations=(1, 1))
