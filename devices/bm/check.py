@@ -27,5 +27,5 @@ def disagreement(executable: Executable, segment: Segment, precision: str) -> st
         scale = np.abs(right[finite]).max(initial=_SMALLEST_SCALE)
         error = np.abs(found[name][finite] - right[finite]).max(initial=0) / scale
         if not error <= _TOLERANCE[precision]:
-            return f"on a trial input, the bmodel's {name!r} is off by {error:.0%} of its largest value"
+            return f"on a trial input, the bmodel's {name!r} differs from the CPU's"
     return None

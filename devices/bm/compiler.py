@@ -20,12 +20,12 @@ _BMODEL = "net.bmodel"
 _LOADER_FAILED = 127
 
 
-def compile_bmodel(segment: Segment, target: Target, folder: Path) -> Path:
+def compile_bmodel(segment: Segment, target: Target, network: str, folder: Path) -> Path:
     """Build a bmodel in `folder`, which also gets the compiler's many side files."""
     net = Subgraph(segment.model, segment.inputs)
     for node in segment.nodes:
         bridge(net, node)
-    (folder / "top.mlir").write_text(net.to_mlir(segment.outputs))
+    (folder / "top.mlir").write_text(net.to_mlir(network, segment.outputs))
     weights: dict[str, Any] = {name: np.ascontiguousarray(w, np.float32) for name, w in net.weights.items()}
     np.savez(folder / WEIGHTS_FILE, **weights)
     root = toolchain.home()

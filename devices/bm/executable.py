@@ -1,6 +1,5 @@
 """A segment as a bmodel, loaded in the worker."""
 
-import contextlib
 import mmap
 import os
 import tempfile
@@ -15,7 +14,7 @@ from partita.devices.bm.check import disagreement
 from partita.devices.bm.compiler import compile_bmodel
 from partita.devices.bm.targets import Target
 from partita.devices.bm.worker import Worker
-from partita.graph.errors import DeviceError, NodesRejected
+from partita.graph.errors import NodesRejected
 from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
 from partita.graph.partition.segment import Segment
@@ -38,19 +37,13 @@ class BmodelExecutable(Executable):
         *starts, self._nbytes = accumulate((value.nbytes for value in self._values.values()), initial=0)
         self._offsets = dict(zip(self._values, starts, strict=True))
         self._spare: list[_Block] = []
-        with contextlib.ExitStack() as cleanup:
-            worker.acquire()
-            cleanup.callback(worker.release)
-            with tempfile.TemporaryDirectory(prefix="partita-bm-") as folder:
-                loaded = worker.call("load", str(compile_bmodel(segment, target, Path(folder))))
-            self._model = loaded["model"]
-            cleanup.callback(self._unload)
-            # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
-            if loaded["inputs"] + loaded["outputs"] != [value.size for value in self._values.values()]:
-                raise self._rejected("Sophgo's compiler changed the segment's inputs or outputs")
-            if reason := disagreement(self, segment, target.precision):
-                raise self._rejected(reason)
-            self._cleanup = cleanup.pop_all()
+        self._network = worker.acquire()
+        try:
+            if reason := self._load(target) or disagreement(self, segment, target.precision):
+                raise NodesRejected(segment.device, (node.name for node in segment.nodes), reason)
+        except BaseException:
+            self.close()
+            raise
 
     def prepare(self, inputs: Mapping[str, Array]) -> _Block:
         block = self._spare.pop() if self._spare else _Block(self._nbytes)
@@ -59,7 +52,7 @@ class BmodelExecutable(Executable):
         return block
 
     def dispatch(self, prepared: _Block) -> _Block:
-        self._worker.call("run", self._model, list(self._offsets.values()), memory=prepared.descriptor)
+        self._worker.call("run", self._network, list(self._offsets.values()), memory=prepared.descriptor)
         return prepared
 
     def collect(self, finished: _Block) -> Mapping[str, Array]:
@@ -69,14 +62,18 @@ class BmodelExecutable(Executable):
 
     def close(self) -> None:
         self._spare.clear()
-        self._cleanup.close()
+        self._worker.release()
 
     def _view(self, block: _Block, name: str) -> Array:
         return np.ndarray(self._values[name].dims, np.float32, block.memory, self._offsets[name])
 
-    def _rejected(self, reason: str) -> NodesRejected:
-        return NodesRejected(self._segment.device, (node.name for node in self._segment.nodes), reason)
-
-    def _unload(self) -> None:
-        with contextlib.suppress(DeviceError):  # a worker that has died holds nothing
-            self._worker.call("unload", self._model)
+    def _load(self, target: Target) -> str | None:
+        """Compile and load the bmodel. Returns what is wrong with its ports, if anything is."""
+        with tempfile.TemporaryDirectory(prefix="partita-bm-") as folder:
+            path = compile_bmodel(self._segment, target, self._network, Path(folder))
+            sizes = self._worker.call("load", self._network, str(path))
+        ports = self._segment.inputs, self._segment.outputs
+        # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
+        if sizes != [[self._values[name].size for name in side] for side in ports]:
+            return "Sophgo's compiler changed the segment's inputs or outputs"
+        return None

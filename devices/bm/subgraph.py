@@ -10,7 +10,6 @@ import numpy as np
 
 from partita.graph.ir import Array, Graph, Node
 
-NETWORK_NAME = "net"
 WEIGHTS_FILE = "weights.npz"
 
 
@@ -45,13 +44,13 @@ class Subgraph:
             layer, list(map(self._operand, operands)), dims, attributes
         )
 
-    def to_mlir(self, outputs: Iterable[str]) -> str:
+    def to_mlir(self, network: str, outputs: Iterable[str]) -> str:
         references, types = (
             ", ".join(part) for part in zip(*map(self._tensors.__getitem__, outputs), strict=True)
         )
         return "\n".join(
             [
-                f'module @{NETWORK_NAME} attributes {{module.chip = "ALL", module.platform = "ONNX", '
+                f'module @{network} attributes {{module.chip = "ALL", module.platform = "ONNX", '
                 'module.state = "TOP_F32", module.top_run_mode = "STATIC", '
                 f'module.weight_file = "{WEIGHTS_FILE}"}} {{',
                 f"func.func @main({', '.join(self._arguments)}) -> ({types}) {{",

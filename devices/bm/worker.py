@@ -1,6 +1,7 @@
 """Our end of the worker process."""
 
 import contextlib
+import itertools
 import json
 import os
 import socket
@@ -12,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from partita.devices.bm import toolchain, worker_main
-from partita.devices.bm.subgraph import NETWORK_NAME
 from partita.graph.errors import DeviceError
 
-_LOG_TAIL_BYTES = 400
+_LOG_BYTES_READ = 16_384
 
 
 class Worker:
@@ -25,13 +25,16 @@ class Worker:
         self._chip = chip
         self._lock = threading.Lock()
         self._users = 0
+        self._numbers = itertools.count()
         self._resources = contextlib.ExitStack()
 
-    def acquire(self) -> None:
+    def acquire(self) -> str:
+        """Start the process if need be, and give a name for the new user's network that no other has."""
         with self._lock:
             if not self._users:
                 self._start()
             self._users += 1
+            return f"net{next(self._numbers)}"
 
     def release(self) -> None:
         with self._lock:
@@ -71,7 +74,7 @@ class Worker:
                     libraries / "libbmrt.so.1.0",
                 ]
                 self._process = subprocess.Popen(
-                    [sys.executable, "-I", worker_main.__file__, *arguments, NETWORK_NAME],
+                    [sys.executable, "-I", worker_main.__file__, *arguments],
                     cwd=folder,
                     env=os.environ
                     | {"TPUKERNEL_FIRMWARE_PATH": str(libraries / f"libcmodel_{self._chip}.so")},
@@ -86,6 +89,7 @@ class Worker:
             self._resources = stack.pop_all()
 
     def _log_tail(self) -> str:
-        start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_TAIL_BYTES)
-        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
-        return " ".join(tail.split()) or "(empty)"
+        """The last lines that are not frames of a stack dump."""
+        start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES_READ)
+        lines = os.pread(self._log.fileno(), _LOG_BYTES_READ, start).decode(errors="replace").splitlines()
+        return " | ".join([line.strip() for line in lines if line.strip() and "[0x" not in line][-4:])

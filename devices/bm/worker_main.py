@@ -13,7 +13,6 @@ import os
 import socket
 import sys
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
-from typing import Any
 
 LONGEST_PACKET = 1 << 17
 
@@ -42,39 +41,39 @@ class NetworkInfo(ctypes.Structure):
 
 
 class Runtime:
-    """One open device. Each bmodel gets a context of its own, so that it can be unloaded alone."""
+    """One open device, with every network in one context, where it stays until the worker ends.
 
-    def __init__(self, bmlib: str, bmrt: str, network: str) -> None:
+    A context for each would let networks be unloaded, but on the BM1684 and BM1684X simulators contexts
+    overwrite each other's memory and give wrong numbers.
+    """
+
+    def __init__(self, bmlib: str, bmrt: str) -> None:
         library, self._rt = ctypes.CDLL(bmlib), ctypes.CDLL(bmrt)
         self._rt.bmrt_create.restype = c_void_p
         self._rt.bmrt_load_bmodel.restype = self._rt.bmrt_launch_data.restype = c_bool
         self._rt.bmrt_get_network_info.restype = POINTER(NetworkInfo)
-        self._network, self._device = network.encode(), c_void_p()
-        if status := library.bm_dev_request(ctypes.byref(self._device), 0):
+        device = c_void_p()
+        if status := library.bm_dev_request(ctypes.byref(device), 0):
             raise RuntimeError(f"bm_dev_request failed with status {status}")
+        self._context = c_void_p(self._rt.bmrt_create(device))
 
-    def load(self, path: str) -> dict[str, Any]:
-        context = c_void_p(self._rt.bmrt_create(self._device))
-        if not self._rt.bmrt_load_bmodel(context, os.fsencode(path)):
-            self._rt.bmrt_destroy(context)
+    def load(self, network: str, path: str) -> list[list[int]]:
+        """Load a bmodel, and give the number of elements of each input and of each output."""
+        if not self._rt.bmrt_load_bmodel(self._context, os.fsencode(path)):
             raise RuntimeError("the runtime would not load the bmodel")
-        info = self._rt.bmrt_get_network_info(context, self._network).contents
-        inputs, outputs = (
-            info.stages[0].inputs[: info.input_count],
-            info.stages[0].outputs[: info.output_count],
-        )
-        sizes = [[math.prod(shape.dims[: shape.rank]) for shape in side] for side in (inputs, outputs)]
-        return {"model": context.value, "inputs": sizes[0], "outputs": sizes[1]}
+        info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
+        sides = info.stages[0].inputs[: info.input_count], info.stages[0].outputs[: info.output_count]
+        return [[math.prod(shape.dims[: shape.rank]) for shape in side] for side in sides]
 
-    def run(self, model: int, offsets: list[int], memory: int) -> None:
+    def run(self, network: str, offsets: list[int], memory: int) -> None:
         """`offsets` are those of the inputs and then the outputs, in bytes."""
-        info = self._rt.bmrt_get_network_info(c_void_p(model), self._network).contents
+        info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
         with mmap.mmap(memory, 0) as block:
             start = ctypes.addressof(ctypes.c_char.from_buffer(block))
             addresses = [start + offset for offset in offsets]
             done = self._rt.bmrt_launch_data(
-                c_void_p(model),
-                self._network,
+                self._context,
+                network.encode(),
                 (c_void_p * info.input_count)(*addresses[: info.input_count]),
                 info.stages[0].inputs,
                 info.input_count,
@@ -85,9 +84,6 @@ class Runtime:
             )
         if not done:
             raise RuntimeError("the launch failed")
-
-    def unload(self, model: int) -> None:
-        self._rt.bmrt_destroy(c_void_p(model))
 
 
 def serve(channel: socket.socket, runtime: Runtime) -> None:

@@ -1,4 +1,4 @@
-"""The FPGA's engines in numpy, working from launches and their bytes alone.
+"""The FPGA's engines, working from launches and their bytes alone.
 
 The logic on the board is not public, so its arithmetic is inferred from the vendor's host code. The
 convolution engine quantises its input to int8 by the image's scale pair, sums exactly, and finishes in fp32.
@@ -9,8 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
+import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
 from partita.devices.fpga import formats
@@ -26,10 +28,11 @@ from partita.devices.fpga.launches import (
     Pooling,
     Sum,
 )
+from partita.graph.builder import GraphBuilder
+from partita.graph.evaluate import Session
 from partita.graph.ir import Array
 
-# fp32 holds every whole number up to 2**24, which is this many products of 127 x 127.
-_LONGEST_EXACT_FP32_SUM = 1040
+_ZERO = np.uint8(128)  # an int8 zero, as an unsigned byte
 
 
 @dataclass(frozen=True)
@@ -80,25 +83,36 @@ def load(launch: Launch) -> Engine:
 
 
 def _convolution(launch: Convolution) -> Engine:
-    kernel, groups, count = launch.kernel, launch.groups, launch.target.channels
-    channels = launch.sources[0].channels // groups
-    length = channels * math.prod(kernel.size)
-    exact = np.float32 if length <= _LONGEST_EXACT_FP32_SUM else np.float64
-    filters = formats.unpack_filters(launch.filters, count, count // groups, length)
-    matrices = filters.reshape(groups, -1, length).transpose(0, 2, 1).astype(exact)
-    bias, multiplier = formats.unpack_bias_scale(launch.bias_scale, count, count // groups)
+    count = launch.target.channels
+    bias, multiplier = formats.unpack_bias_scale(launch.bias_scale, count, count // launch.groups)
+    accumulate = _accumulator(launch)
 
     def run(sources: Sequence[Image]) -> Image:
         pair = formats.scale_pair(sources[0].largest)
-        levels = np.clip(formats.quantise(sources[0].widened(), pair), -127, 127).astype(exact, copy=False)
-        windows = _windows(levels, kernel, 0.0)
-        by_group = np.moveaxis(windows.reshape(*windows.shape[:4], groups, channels), 4, 0)
-        sums = np.moveaxis(by_group.reshape(groups, -1, length) @ matrices, 0, 1)
-        result = sums.reshape(launch.target.shape).astype(np.float32, copy=False)
+        sums = accumulate(np.clip(formats.quantise(sources[0].widened(), pair), -127, 127))
         with np.errstate(over="ignore", invalid="ignore"):
-            return _finish(result * (pair[0] * launch.filter_pair[0]) * multiplier + bias, launch.activation)
+            return _finish(sums * (pair[0] * launch.filter_pair[0]) * multiplier + bias, launch.activation)
 
     return run
+
+
+def _accumulator(launch: Convolution) -> Callable[[Array], Array]:
+    """Exact sums of int8 products, as fp32, from and to `[y, x, channel]` pixels.
+
+    They come from onnxruntime's ConvInteger on unsigned bytes. Its signed kernels saturate on AVX2, and a
+    product of fp32 matrices is inexact for filters of over 1,040 weights.
+    """
+    (source,), kernel, groups, count = launch.sources, launch.kernel, launch.groups, launch.target.channels
+    length = source.channels // groups * math.prod(kernel.size)
+    filters = formats.unpack_filters(launch.filters, count, count // groups, length)
+    unsigned = (filters.view(np.uint8) + _ZERO).reshape(count, *kernel.size, -1).transpose(0, 3, 1, 2)
+    b = GraphBuilder()
+    x = b.input("x", (1, *source.shape), np.uint8)
+    window: dict[str, Any] = {"strides": kernel.strides, "pads": kernel.padding * 2, "group": groups}
+    sums = b.op("ConvInteger", b.op("Transpose", x, perm=(0, 3, 1, 2)), unsigned, _ZERO, _ZERO, **window)
+    y = b.op("Cast", b.op("Transpose", sums, perm=(0, 2, 3, 1)), to=onnx.TensorProto.FLOAT)
+    session = Session(b.build(y), optimise=False)
+    return lambda levels: session.run({x: (levels[None] + _ZERO).astype(np.uint8)})[y][0]
 
 
 def _depthwise(launch: Depthwise) -> Engine:
