@@ -80,6 +80,7 @@ def _convert(model: onnx.ModelProto, name: str) -> Graph:
         opsets={"": 1} | {_domain(item.domain): item.version for item in model.opset_import},
         name=name,
     )
+    _check_text(graph)
     _check_links(graph)
     return graph
 
@@ -126,6 +127,18 @@ def _captures(node: onnx.NodeProto) -> Iterator[str]:
             local.update(name for inner in body.node for name in inner.output)
             read = [name for inner in body.node for name in (*inner.input, *_captures(inner))]
             yield from (name for name in (*read, *(item.name for item in body.output)) if name not in local)
+
+
+def _check_text(graph: Graph) -> None:
+    """Protobuf gives bytes in the place of a string that is not UTF-8."""
+    texts: list[object] = [*graph.values, *graph.opsets, graph.name]
+    texts += [
+        size for name in graph.inputs for size in graph.values[name].shape or () if isinstance(size, bytes)
+    ]
+    for node in graph.nodes:
+        texts += [node.name, node.op, node.domain, *(item.name for item in node.attributes)]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("a name in it is not text")
 
 
 def _check_links(graph: Graph) -> None:

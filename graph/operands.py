@@ -11,10 +11,10 @@ def has_constant_weights(graph: Graph, node: Node) -> bool:
 
 
 def clip_bounds(graph: Graph, node: Node) -> tuple[float, float] | None:
-    """A Clip's lower and upper bounds, or None if one of them is computed at run time."""
+    """A Clip's lower and upper bounds, or None unless both are constant numbers."""
     bounds = [node.attrs.get("min", -math.inf), node.attrs.get("max", math.inf)]
     for side, name in enumerate(node.inputs[1:]):
-        if name in graph.constants:
+        if name in graph.constants and graph.constants[name].size == 1:
             bounds[side] = float(graph.constants[name].item())
         elif name:
             return None

@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from partita.graph.ir import Array
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
 from partita.video.files import writing, written_whole
+from partita.video.interrupts import uninterrupted
 from partita.video.source import Frame
 from partita.video.tasks.task import Record
 
@@ -66,36 +68,43 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
 def open_sinks(places: Sequence[Destination], rates: Sequence[float]) -> Iterator[Sink]:
     """One sink for all `places`. `rates` are the inputs' frames/s. No file appears until all are finished."""
     with contextlib.ExitStack() as files, contextlib.ExitStack() as writers:
-        sinks = []
+        sinks: dict[Destination, Sink] = {}
         for place in places:
-            if place.path == STDOUT:
-                sinks.append(_json_sink(sys.stdout))
-                continue
-            scratch = files.enter_context(written_whole(place.path))
-            writers.enter_context(writing(place.path))
-            match place.path.suffix.lower():
-                case ".jsonl":
-                    sinks.append(_json_sink(writers.enter_context(scratch.open("w", encoding="utf-8"))))
-                case ".mp4":
-                    sinks.append(writers.enter_context(_video_sink(scratch, rates[place.stream or 0])))
-                case _:
-                    sinks.append(writers.enter_context(_array_sink(scratch)))
+            if place.path != STDOUT:
+                scratch = files.enter_context(written_whole(place.path))
+                sinks[place] = writers.enter_context(_file_sink(place, scratch, rates))
 
         def write(result: Result) -> None:
-            for place, sink in zip(places, sinks, strict=True):
-                if place.stream in (None, result.stream):
-                    with writing("to stdout" if place.path == STDOUT else place.path):
-                        sink(result)
+            with uninterrupted():  # or the files would disagree on the last frame
+                for place, sink in sinks.items():
+                    if place.stream in (None, result.stream):
+                        with writing(place.path):
+                            sink(result)
+            if Destination(STDOUT) in places:  # outside, since a full pipe can block for ever
+                with writing("to stdout"):
+                    _write_json(sys.stdout, result)
 
         yield write
 
 
-def _json_sink(file: IO[str]) -> Sink:
-    def write(result: Result) -> None:
-        file.write(json.dumps(_finite(result.record)) + "\n")
-        file.flush()
+@contextlib.contextmanager
+def _file_sink(place: Destination, scratch: Path, rates: Sequence[float]) -> Iterator[Sink]:
+    with writing(place.path):
+        match place.path.suffix.lower():
+            case ".jsonl":
+                with scratch.open("w", encoding="utf-8") as file:
+                    yield partial(_write_json, file)
+            case ".mp4":
+                with contextlib.closing(Encoder(scratch, rates[place.stream or 0])) as encoder:
+                    yield lambda item: encoder.write(annotate(item.frame.rgb, item.record), item.frame.time)
+            case _:
+                with _array_sink(scratch) as sink:
+                    yield sink
 
-    return write
+
+def _write_json(file: IO[str], result: Result) -> None:
+    file.write(json.dumps(_finite(result.record)) + "\n")
+    file.flush()
 
 
 def _finite(item: Any) -> Any:
@@ -105,12 +114,6 @@ def _finite(item: Any) -> Any:
     if isinstance(item, list):
         return [_finite(value) for value in item]
     return None if isinstance(item, float) and not math.isfinite(item) else item
-
-
-@contextlib.contextmanager
-def _video_sink(path: Path, fps: float) -> Iterator[Sink]:
-    with contextlib.closing(Encoder(path, fps)) as encoder:
-        yield lambda result: encoder.write(annotate(result.frame.rgb, result.record), result.frame.time)
 
 
 @contextlib.contextmanager

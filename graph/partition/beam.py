@@ -11,8 +11,9 @@ O(nodes x choices x width), times the number of values alive at once.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cache
 from operator import mul
+from typing import NamedTuple
 
 from partita.graph.partition.conversions import route
 from partita.graph.partition.cut import port_of
@@ -20,72 +21,74 @@ from partita.graph.partition.device import Device
 from partita.graph.partition.options import Choice, Options, Placement
 from partita.graph.partition.segment import HOST, Format
 
-_WORK = 40_000  # nodes x width, which bounds the time spent on a large graph
-_WIDEST = 96
+_WORK = 20_000  # nodes x width, which bounds the time spent on a large graph
+_WIDEST = 48
+_PROPOSED = 4
 _TUNING_ROUNDS = 40
-# Among equal bounds prefer less work in all, then fewer segments.
-_TOTAL_WEIGHT, _SEGMENT_S = 1e-3, 1e-9
+_TOTAL_WEIGHT = 1e-3  # among equal bounds, prefer less work in all
+# What a segment adds to the rank, as a share of the bound. The bound cannot see that a placement which has
+# left a device will pay to come back, so one search is told to be wary of moving.
+_BOLD, _WARY = 1e-7, 0.03
 
 
-@dataclass(frozen=True, slots=True)
-class _Live:
+class _Live(NamedTuple):
     """A value that a later node will read."""
 
-    device: Device | None
+    device: Device | None  # None for a model's input
     level: int
-    source: Format
-    converted: frozenset[Format] = frozenset()
+    formats: int = 0  # a bit for each format that it has been converted to
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
+class _State(NamedTuple):
     loads: list[float]
     segments: int
     top_levels: dict[Device, int]
     live: dict[str, _Live]
-    choice: Choice | None = None
-    parent: "_State | None" = None
+    trail: "_Trail"
+
+
+_Trail = tuple[Choice, "_Trail"] | None
+"""The choices so far, latest first."""
 
 
 class BeamSearch:
     def __init__(self, options: Options) -> None:
-        self._choices = options.choices
-        self._graph = options.graph
+        self._choices, self._graph = options.choices, options.graph
         self._devices = {device.name: device for device in options.devices}
-        self._width = max(len(options.devices), min(_WIDEST, _WORK // max(1, len(options.choices))))
+        self._room = max(1, min(_WIDEST, _WORK // max(1, len(options.choices))) // len(options.devices))
         # What one second of a payer's time adds to each resource. The last resource is the host.
         host = len(options.devices)
         self._resources = host + 1
         self._shares = {HOST.memory: [(host, 1.0)]}
         for index, device in enumerate(options.devices):
             self._shares[device.name] = [(index, 1 / device.lanes)] + [(host, 1.0)] * device.shares_host
-        self._last_read = {
-            name: position
-            for position, here in enumerate(options.choices)
-            for choice in here[:1]
-            for name in choice.group.nodes[0].reads
-        }
-        self._routes: dict[tuple[str, Format, Device | None], list[tuple[Format, str, float]]] = {}
+        self._reads = [
+            self._graph.variables(here[0].group.nodes[0]) if here else [] for here in self._choices
+        ]
+        self._last_read = {name: position for position, names in enumerate(self._reads) for name in names}
+        self._bits: dict[Format, int] = {}
+        self._route = cache(self._find_route)
 
     def balanced(self) -> list[Placement]:
         """Placements whose busiest resource has little to do."""
-        return self._search(self._tuned_weights(), balance=True)
+        weights = self._tuned_weights()
+        return [*self._search(weights, _BOLD, balance=True), *self._search(weights, _WARY, balance=True)]
 
     def cheapest(self) -> list[Placement]:
         """Placements with little work in all, which is the latency of a model without branches."""
         weights = [0.0 if device.shares_host else device.lanes for device in self._devices.values()]
-        return self._search([*weights, 1.0], balance=False)
+        return self._search([*weights, 1.0], _BOLD, balance=False)
 
-    def _search(self, weights: Sequence[float], *, balance: bool) -> list[Placement]:
+    def _search(self, weights: Sequence[float], caution: float, *, balance: bool) -> list[Placement]:
         to_come, _ = self._cheapest_rest(weights)
-        inputs = {name: _Live(None, 0, HOST) for name in self._graph.inputs}
-        beams = {0: [_State([0.0] * self._resources, 0, {}, inputs)]}
+        inputs = {name: _Live(None, 0) for name in self._graph.inputs}
+        beams = {0: [_State([0.0] * self._resources, 0, {}, inputs, None)]}
 
         def best_at(position: int) -> list[_State]:
             def rank(state: _State) -> float:
                 total = sum(map(mul, weights, state.loads)) + to_come[position]
                 bound = max(total, *state.loads) if balance else total
-                return bound + _TOTAL_WEIGHT * total + _SEGMENT_S * state.segments
+                return bound + _TOTAL_WEIGHT * total + caution * to_come[0] * state.segments
 
             return list(self._varied(sorted(beams.pop(position, ()), key=rank)))
 
@@ -93,31 +96,33 @@ class BeamSearch:
             for state in best_at(position):
                 for choice in here:
                     beams.setdefault(position + len(choice), []).append(self._extend(state, choice, position))
-        return [_placement(state) for state in best_at(len(self._choices))]
+        return [_unwind(state.trail) for state in best_at(len(self._choices))[:_PROPOSED]]
 
     def _varied(self, ranked: Sequence[_State]) -> Iterator[_State]:
         """Each last device gets a share of the beam, since the rank cannot see that a move will pay off."""
-        room = dict.fromkeys((None, *self._devices.values()), self._width // len(self._devices))
-        seen = set()
+        kept: dict[Device | None, set[tuple[object, ...]]] = {}
         for state in ranked:
-            device = None if state.choice is None else state.choice.device
-            twin = (*(round(load, 12) for load in state.loads), *(v.device for v in state.live.values()))
-            if room[device] and twin not in seen:
-                room[device] -= 1
-                seen.add(twin)
-                yield state
+            alike = kept.setdefault(state.trail[0].device if state.trail else None, set())
+            if len(alike) < self._room:
+                twin = (
+                    *[int(load * 1e12 + 0.5) for load in state.loads],
+                    *[v[0] for v in state.live.values()],
+                )
+                if twin not in alike:
+                    alike.add(twin)
+                    yield state
 
     def _extend(self, state: _State, choice: Choice, position: int) -> _State:
-        device, nodes = choice.device, choice.group.nodes
-        loads, live, level = state.loads.copy(), state.live.copy(), 0
-        for name in self._graph.variables(nodes[0]):
+        device, loads, live, level = choice.device, state.loads.copy(), state.live.copy(), 0
+        for name in self._reads[position]:
             value = live[name]
-            level = max(level, value.level + (value.device is not None and value.device is not device))
-            live[name] = self._deliver(name, value, device, loads)
+            if value.device is not device:
+                live[name] = self._deliver(name, value, device, loads)
+            level = max(level, value.level + (value.device not in (None, device)))
             if self._last_read[name] == position:
                 del live[name]
-        for name in nodes[-1].writes:
-            value = _Live(device, level, port_of(device, self._graph.values[name]))
+        for name in choice.group.nodes[-1].writes:
+            value = _Live(device, level)
             if name in self._graph.outputs:
                 value = self._deliver(name, value, None, loads)
             if name in self._last_read:
@@ -125,23 +130,26 @@ class BeamSearch:
         opens = level > state.top_levels.get(device, -1)
         self._charge(loads, device.name, choice.group.cost_s + opens * device.launch_s)
         top_levels = state.top_levels | {device: level} if opens else state.top_levels
-        return _State(loads, state.segments + opens, top_levels, live, choice, state)
+        return _State(loads, state.segments + opens, top_levels, live, (choice, state.trail))
 
     def _deliver(self, name: str, value: _Live, reader: Device | None, loads: list[float]) -> _Live:
         """Charge the conversions that a reader, or with None the caller, is the first to need."""
-        key = (name, value.source, reader)
-        if key not in self._routes:
-            logical = self._graph.values[name]
-            target = HOST if reader is None else port_of(reader, logical)
-            steps = route(logical, value.source, target, self._devices)
-            self._routes[key] = [(step.target, step.payer, step.cost_s) for step in steps]
-        if not self._routes[key]:
-            return value
-        for target, payer, cost_s in self._routes[key]:
-            if target not in value.converted:
+        formats = value.formats
+        for bit, payer, cost_s in self._route(name, value.device, reader):
+            if not formats & bit:
+                formats |= bit
                 self._charge(loads, payer, cost_s)
-        converted = value.converted.union(step[0] for step in self._routes[key])
-        return _Live(value.device, value.level, value.source, converted)
+        return _Live(value.device, value.level, formats)
+
+    def _find_route(
+        self, name: str, writer: Device | None, reader: Device | None
+    ) -> list[tuple[int, str, float]]:
+        value = self._graph.values[name]
+        source, target = (HOST if device is None else port_of(device, value) for device in (writer, reader))
+        return [
+            (self._bits.setdefault(step.target, 1 << len(self._bits)), step.payer, step.cost_s)
+            for step in route(value, source, target, self._devices)
+        ]
 
     def _charge(self, loads: list[float], payer: str, cost_s: float) -> None:
         for resource, share in self._shares[payer]:
@@ -179,9 +187,9 @@ class BeamSearch:
         return best
 
 
-def _placement(state: _State) -> Placement:
+def _unwind(trail: _Trail) -> Placement:
     choices = []
-    while state.choice is not None and state.parent is not None:
-        choices.append(state.choice)
-        state = state.parent
+    while trail is not None:
+        choice, trail = trail
+        choices.append(choice)
     return choices[::-1]

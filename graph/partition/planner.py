@@ -1,12 +1,13 @@
 """Making the plan that best meets a request.
 
 Candidates are proposed, built into whole plans, and judged by the plan's own estimate. A tiny graph has
-every placement proposed. A larger one has the beam's, and priority placement with each device first, so
-that its plan is never predicted to be worse than those.
+every placement proposed. A larger one has the beam's, relays, and priority placement with each device
+first, so that its plan is never predicted to be worse than those.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice, permutations
 
 from partita.graph.ir import Graph
 from partita.graph.partition.beam import BeamSearch
@@ -15,9 +16,11 @@ from partita.graph.partition.cut import cut_segments
 from partita.graph.partition.options import Options, Placement, gather_options
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.priority import place_by_priority
+from partita.graph.partition.relay import place_as_relay
 from partita.graph.partition.request import Request
 
 _ENUMERATION_WORK = 20_000  # placements x nodes
+_RELAY_ORDERS = 6
 
 
 def make_plan(request: Request, graph: Graph) -> Plan:
@@ -46,9 +49,14 @@ def _candidates(request: Request, options: Options) -> Iterable[Placement]:
     most = max(2, _ENUMERATION_WORK // max(1, len(options.choices)))
     if options.count(most) < most:
         return options.placements()
-    orders = [sorted(devices, key=lambda device: device is not first) for first in devices]
+    favouring = [sorted(devices, key=lambda device: device is not first) for first in devices]
     search = BeamSearch(options)
-    return [*(place_by_priority(options, order) for order in orders), *search.balanced(), *search.cheapest()]
+    return [
+        *(place_by_priority(options, order) for order in favouring),
+        *(place_as_relay(options, order) for order in islice(permutations(request.devices), _RELAY_ORDERS)),
+        *search.balanced(),
+        *search.cheapest(),
+    ]
 
 
 def _score(plan: Plan) -> tuple[float, ...]:
