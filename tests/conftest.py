@@ -1,0 +1,35 @@
+import threading
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from partita.devices.bm import toolchain
+from partita.devices.registry import open_device
+from tests.support.downloads import unavailable
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_lane_outlives_its_test():
+    yield
+    assert [thread.name for thread in threading.enumerate() if thread.name.startswith("partita")] == []
+
+
+@pytest.fixture(scope="session")
+def bm_toolchain():
+    if reason := toolchain.platform_problem():
+        pytest.skip(reason)
+    if reason := toolchain.problem():
+        unavailable(reason)
+
+
+@pytest.fixture
+def device(request):
+    """A device, by the name that it is parametrised with."""
+    if request.param.startswith("bm:sim"):
+        request.getfixturevalue("bm_toolchain")
+    return open_device(request.param)

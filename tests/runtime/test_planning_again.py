@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+import partita
+from partita.devices import NodesRejected
+from tests.support.graphs import chain, parse, weights
+from tests.support.oracle import assert_matches, reference, run_and_compare
+from tests.support.probe import Probe, batch
+
+# The sum overflows fp16, and the sigmoid after it would hide that.
+OVERFLOW = parse("g (float[1,2,1,1] x) => (y) { a = Relu(x) s = Add(a, a) d = Div(x, s) y = Sigmoid(d) }")
+CONV = ("Conv", weights(2, 3, 3, 3))
+
+
+def filled(value, shape=(1, 2, 1, 1)):
+    return {"x": np.full(shape, value, np.float32)}
+
+
+@pytest.mark.parametrize("name", ["fpga:sim", "bm:emu:bm1688:f16"])
+def test_a_node_that_overflows_moves_and_no_batch_is_lost(name, caplog):
+    batches = [filled(value) for value in (1, 2, 40_000, 3, 50_000, 4)]
+    with partita.Engine(partita.partition(partita.load(OVERFLOW), [name])) as engine:
+        assert engine.plan.placement["s"] == name
+        for inputs, outputs in zip(batches, engine.map(batches), strict=True):
+            assert_matches(outputs, reference(OVERFLOW, inputs), 1e-3)
+    assert (engine.plan.placement["a"], engine.plan.placement["s"]) == (name, "cpu")
+    assert f"{name} cannot run 's'" in caplog.text
+
+
+def test_an_input_beyond_fp16_moves_its_readers():
+    assert run_and_compare(OVERFLOW, ["fpga:sim"], inputs=filled(1e6)).placement["a"] == "cpu"
+
+
+def test_a_pinned_node_that_overflows_is_an_error_for_that_batch_alone():
+    plan = partita.partition(partita.load(OVERFLOW), ["fpga:sim"], pin={"s": "fpga:sim"})
+    with partita.Engine(plan) as engine:
+        with pytest.raises(partita.PartitaError, match=r"'s' \(Add\) is pinned.*overflows fp16"):
+            engine.run(filled(40_000))
+        assert_matches(engine.run(filled(1)), reference(OVERFLOW, filled(1)))
+
+
+def test_a_rejection_that_names_nothing_does_not_loop():
+    def hook(phase, number):
+        if phase == "dispatch":
+            raise NodesRejected("a", ["no such node"], "a whim")
+
+    with partita.Engine(partita.partition(partita.load(chain((1,), "Abs")), [Probe("a", hook)])) as engine:
+        with pytest.raises(partita.PartitaError, match="a whim"):
+            engine.run(batch(0))
+
+
+def test_an_open_batch_size_is_planned_as_one():
+    plan = partita.partition(partita.load(chain(("N", 3, 8, 8), CONV)), ["fpga:sim"])
+    assert (plan.placement, plan.graph.values["n0"].shape) == ({"n0": "fpga:sim"}, (1, 2, 6, 6))
+
+
+@pytest.mark.parametrize("pin", [None, {"n0": "fpga:sim"}])
+def test_open_sizes_are_settled_by_the_batches_that_come(pin, caplog):
+    model = chain(("N", 3, "H", "W"), CONV)
+    plan = partita.partition(partita.load(model), ["fpga:sim"], pin=pin)
+    assert "not fixed" in plan.refusals["n0"]["fpga:sim"]
+    batches = [filled(1, shape) for shape in [(1, 3, 5, 6), (2, 3, 8, 4)] * 3]
+    with partita.Engine(plan) as engine:
+        for inputs, outputs in zip(batches, engine.map(batches), strict=True):
+            assert_matches(outputs, reference(model, inputs), 0.03)
+    assert engine.plan.placement == {"n0": "fpga:sim"}
+    assert caplog.messages == ["Planning for the shapes x=2x3x8x4."]
+
+
+def test_old_shapes_are_closed():
+    device = Probe("a")
+    with partita.Engine(partita.partition(partita.load(chain((1, "W"), "Abs")), [device])) as engine:
+        widths = [outputs["n0"].shape[1] for outputs in engine.map(filled(1, (1, n)) for n in range(1, 40))]
+        engine.run(filled(1, (1, 39)))
+        assert (widths, device.open) == (list(range(1, 40)), 8)
+    assert device.open == 0
+
+
+def test_shapes_that_the_model_cannot_take():
+    model = parse("g (float[A,B] x) => (y) { y = MatMul(x, x) }")
+    with partita.Engine(partita.partition(partita.load(model))) as engine:
+        with pytest.raises(partita.PartitaError, match="cannot take the shapes x=2x3"):
+            engine.run(filled(1, (2, 3)))

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+
+import partita
+from partita.video.job import Job, Settings
+from partita.video.sinks import destinations
+from tests.support.clips import grey_ramp, read_clip, write_clip
+from tests.support.graphs import chain
+from tests.support.probe import Events, Probe
+
+MEANS = chain((1, 3, 8, 8), "GlobalAveragePool", "Flatten")
+AS_IS = Settings(mean=[0], std=[1])
+
+
+def run(clips, outs, model=MEANS, device="cpu", on_result=lambda result: None):
+    job = Job(partita.load(model), clips, AS_IS)
+    return job.run(partita.partition(job.graph, [device]), destinations(outs, len(clips), clips), on_result)
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return write_clip(tmp_path / "clip.mp4", grey_ramp(12))
+
+
+@pytest.fixture
+def outs(tmp_path):
+    return [tmp_path / "out" / f"result.{suffix}" for suffix in ("jsonl", "mp4", "npz")]
+
+
+def test_all_three_outputs_hold_every_frame_at_its_own_time(tmp_path, outs):
+    times = [0, 0.1, 0.2, 0.3, 1.0, 1.5, 2.5]
+    run([write_clip(tmp_path / "uneven.mp4", grey_ramp(7), times=times)], outs)
+    records = [json.loads(line) for line in outs[0].read_text().splitlines()]
+    assert [(r["stream"], r["frame"], r["time"], r["width"], r["height"]) for r in records] == [
+        (0, index, time, 64, 48) for index, time in enumerate(times)
+    ]
+    assert [time for time, _ in read_clip(outs[1])] == times
+    with np.load(outs[2]) as raw:
+        assert raw["n1"].shape == (7, 1, 3)
+        np.testing.assert_allclose(raw["n1"][:, 0, 0], 20 + 2 * np.arange(7), atol=1.5)
+
+
+def test_an_odd_size_is_padded_in_the_video_only_and_keeps_its_colour(tmp_path, outs, caplog):
+    caplog.set_level("INFO")
+    picture = np.full((149, 65, 3), (40, 200, 60), np.uint8)
+    run([write_clip(tmp_path / "odd.mp4", [picture], pix_fmt="yuv444p")], outs)
+    [(_, written)] = read_clip(outs[1])
+    assert (json.loads(outs[0].read_text())["width"], written.shape) == (65, (150, 66, 3))
+    np.testing.assert_allclose(written[-5, -5].astype(int), (40, 200, 60), atol=4)
+    assert "padded" in caplog.text
+
+
+def test_several_inputs_share_the_records_and_get_their_own_videos(clip, outs):
+    run([clip, write_clip(clip.with_name("short.mp4"), grey_ramp(2))], outs[:2])
+    assert [json.loads(line)["stream"] for line in outs[0].read_text().splitlines()] == [0] * 12 + [1] * 2
+    assert [len(read_clip(outs[1].with_name(f"result.{n}.mp4"))) for n in (0, 1)] == [12, 2]
+
+
+def test_outputs_of_changing_size_are_stored_by_frame(clip, outs):
+    run([clip], outs[2:], chain((1, 3, 1, 1), ("Greater", 30.5), "NonZero"))
+    with np.load(outs[2]) as raw:
+        assert (raw["n1/0"].shape, raw["n1/11"].shape) == ((4, 0), (4, 3))
+
+
+def test_nan_is_written_as_null(clip, outs):
+    run([clip], outs[:1], chain((1, 3, 2, 2), "Neg", "Sqrt"))
+    assert json.loads(outs[0].read_text().splitlines()[0])["outputs"]["n1"]["max"] is None
+
+
+def test_later_frames_are_decoded_and_run_while_a_result_is_written(clip, outs):
+    events = Events()
+
+    def hook(phase, level):
+        if phase == "dispatch" and level > 23:
+            events.wait("writing")
+            events["a later frame runs"].set()
+
+    def on_result(result):
+        events["writing"].set()
+        events.wait("a later frame runs")
+
+    assert run([clip], outs, device=Probe("a", hook), on_result=on_result).frames == 12
+
+
+def test_a_failure_leaves_no_new_file_and_keeps_an_old_one(clip, outs):
+    def hook(phase, level):
+        if phase == "dispatch" and level > 30:
+            raise RuntimeError("overheated")
+
+    outs[0].parent.mkdir()
+    outs[0].write_text("yesterday's results")
+    with pytest.raises(partita.PartitaError, match="overheated"):
+        run([clip], outs, device=Probe("a", hook))
+    assert [path.read_text() for path in outs[0].parent.iterdir()] == ["yesterday's results"]
+
+
+def test_an_interrupt_leaves_whole_files_of_the_frames_so_far(clip, outs):
+    def interrupt(result):
+        if result.frame.index == 4:
+            raise KeyboardInterrupt
+
+    assert run([clip], outs, on_result=interrupt).interrupted
+    with np.load(outs[2]) as raw:
+        assert [len(outs[0].read_text().splitlines()), len(read_clip(outs[1])), len(raw["n1"])] == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("clip.mp4", "overwrite an input"), ("a.csv", "End its name"), ("clip.mp4/a.npz", "Cannot write")],
+)
+def test_an_output_that_cannot_be(clip, name, cause):
+    with pytest.raises(partita.PartitaError, match=cause):
+        run([clip], [clip.parent / name])
+    assert len(read_clip(clip)) == 12
