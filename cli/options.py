@@ -18,7 +18,7 @@ class Objective(StrEnum):
     PRIORITY = "priority"
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
+Model = Annotated[Path, typer.Argument(help="An ONNX file.", readable=False)]
 Devices = Annotated[str, typer.Option(metavar="A,B,C", help="Devices to use. `partita devices` lists them.")]
 Goal = Annotated[
     Objective,

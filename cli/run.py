@@ -21,7 +21,7 @@ from partita.cli.options import (
 
 def run(
     model: Model,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Video files.", readable=False)],
+    inputs: Annotated[list[Path], typer.Argument(help="Video files.", readable=False)],
     out: Annotated[
         list[Path] | None,
         typer.Option(

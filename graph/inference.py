@@ -15,6 +15,8 @@ _POOLS_MENDED_IN = 22
 def infer_outputs(graph: Graph, node: Node) -> list[Value]:
     """Infer what `node` writes from the values and constants that it reads in `graph`."""
     types = _ask_onnx(graph, node)
+    if node.op == "Conv" and not node.domain:
+        _check_channels(graph, node)
     values = [Value.from_onnx(name, types.get(name, onnx.TypeProto())) for name in node.writes]
     if all(value.is_typed for value in values):
         return values
@@ -45,7 +47,18 @@ def _ask_onnx(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
             schema, node.to_onnx(), types, data, opset_imports=graph.opset_ids
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        shapes = ", ".join(format_shape(graph.values[name].shape) for name in node.reads)
-        raise ModelError(
-            f"Node {node} does not fit its inputs ({shapes}): {brief(error)}. Check the model's input shapes."
-        ) from error
+        raise _misfit(graph, node, brief(error)) from error
+
+
+def _check_channels(graph: Graph, node: Node) -> None:
+    """ONNX does not, so an input of the wrong shape would fail only when the first batch runs."""
+    match [graph.values[name].shape for name in node.inputs[:2]]:
+        case [(_, int(channels), *_), (_, int(each), *_)] if channels != each * node.attrs.get("group", 1):
+            raise _misfit(graph, node, f"its filters are not for {channels} channels")
+
+
+def _misfit(graph: Graph, node: Node, why: str) -> ModelError:
+    shapes = ", ".join(format_shape(graph.values[name].shape) for name in node.reads)
+    return ModelError(
+        f"Node {node} does not fit its inputs ({shapes}): {why}. Check the model's input shapes."
+    )

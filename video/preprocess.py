@@ -37,6 +37,8 @@ class ImageInput:
             raise VideoError(f"{described}, and a picture needs 4 dimensions of floats or uint8.")
         if shape[1] not in (1, 3) and shape[3] not in (1, 3):
             raise VideoError(f"{described}, and a picture has 1 or 3 channels. {advice}")
+        if self.value.size == 0:
+            raise VideoError(f"{described}, which holds no pixel. {advice}")
         if self.value.dims[0] != 1:
             raise VideoError(f"{described}, and frames come one at a time. {advice}")
         self.channels_last = shape[1] not in (1, 3)

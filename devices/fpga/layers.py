@@ -138,8 +138,8 @@ def _convolution(graph: Graph, node: Node) -> Layer:
         node.attrs.get("group", 1),
         image_shape(graph, node.inputs[0]),
     )
-    if len(weights) % groups or weights.shape[1] * groups != source[2]:
-        raise Refusal(f"its weights do not divide into {groups} groups of the input's {source[2]} channels")
+    if len(weights) % groups:
+        raise Refusal(f"its {len(weights)} filters do not divide into {groups} groups")
     if 1 < groups == source[2] == len(weights):
         return replace(_weighted(graph, node, "depthwise", weights, bias), kernel=kernel)
     _check_convolution(source, kernel.size, groups, len(weights))

@@ -156,3 +156,8 @@ def test_a_model_that_does_not_hold_together(body, cause):
 def test_bad_shapes(shapes, cause):
     with pytest.raises(partita.PartitaError, match=cause):
         partita.load(chain((1, 2), "Abs"), shapes)
+
+
+def test_a_shape_with_the_wrong_channels_is_refused_at_once():
+    with pytest.raises(partita.PartitaError, match="not for 4 channels"):
+        partita.load(chain((1, 3, 8, 8), ("Conv", weights(2, 3, 1, 1))), {"x": (1, 4, 8, 8)})

@@ -67,7 +67,12 @@ def test_open_sizes_follow_the_frame():
 
 @pytest.mark.parametrize(
     ("shape", "cause"),
-    [((10, 3, 8, 8), "--shape x="), ((1, 5), "4 dimensions"), ((1, 7, 8, 8), "1 or 3 channels")],
+    [
+        ((10, 3, 8, 8), "--shape x="),
+        ((1, 5), "4 dimensions"),
+        ((1, 3, 0, 8), "no pixel"),
+        ((1, 7, 8, 8), "1 or 3 channels"),
+    ],
 )
 def test_an_input_that_is_no_picture(shape, cause):
     with pytest.raises(partita.PartitaError, match=cause):
