@@ -1,5 +1,7 @@
 """The types and shapes of one node's outputs."""
 
+from dataclasses import replace
+
 import onnx
 
 from partita.graph.errors import ModelError, brief
@@ -15,11 +17,9 @@ _POOLS_MENDED_IN = 22
 def infer_outputs(graph: Graph, node: Node) -> list[Value]:
     """Infer what `node` writes from the values and constants that it reads in `graph`."""
     types = _ask_onnx(graph, node)
-    if node.op == "Conv" and not node.domain:
-        _check_channels(graph, node)
     values = [Value.from_onnx(name, types.get(name, onnx.TypeProto())) for name in node.writes]
     if all(value.is_typed for value in values):
-        return values
+        return values if node.domain else _mended(graph, node, values)
     alone = graph.subgraph([node], node.writes)
     try:
         return Session(alone, optimise=False).output_values()
@@ -50,11 +50,19 @@ def _ask_onnx(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         raise _misfit(graph, node, brief(error)) from error
 
 
-def _check_channels(graph: Graph, node: Node) -> None:
-    """ONNX does not, so an input of the wrong shape would fail only when the first batch runs."""
-    match [graph.values[name].shape for name in node.inputs[:2]]:
-        case [(_, int(channels), *_), (_, int(each), *_)] if channels != each * node.attrs.get("group", 1):
-            raise _misfit(graph, node, f"its filters are not for {channels} channels")
+def _mended(graph: Graph, node: Node, results: list[Value]) -> list[Value]:
+    """Catch what ONNX lets through, so that a wrong input shape fails now and not on the first batch."""
+    match node.op, [graph.values[name] for name in node.inputs if name], results:
+        case "Conv", [Value(shape=(_, int(channels), *_)), Value(shape=(_, int(each), *_)), *_], _:
+            if channels != each * node.attrs.get("group", 1):
+                raise _misfit(graph, node, f"its filters are not for {channels} channels")
+        case "Reshape", [source, *_], [result] if source.is_static and result.is_static:
+            if source.size != result.size:
+                raise _misfit(graph, node, f"they do not fill the shape {format_shape(result.shape)}")
+        case "ConvTranspose", _, [result] if result.shape and any(node.attrs.get("output_padding", ())):
+            if node.attrs.get("auto_pad", "").startswith("SAME"):  # ONNX and onnxruntime disagree on its size
+                return [replace(result, shape=(*result.shape[:2], *[None] * len(result.shape[2:])))]
+    return results
 
 
 def _misfit(graph: Graph, node: Node, why: str) -> ModelError:

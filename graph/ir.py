@@ -225,6 +225,10 @@ class Graph:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes, inputs {listing(self.inputs)}>"
 
 
+def bodies(attributes: Iterable[onnx.AttributeProto]) -> list[onnx.GraphProto]:
+    return [body for item in attributes for body in ([item.g] if item.HasField("g") else item.graphs)]
+
+
 def make_model(body: onnx.GraphProto, opsets: Sequence[onnx.OperatorSetIdProto]) -> onnx.ModelProto:
     """A model of the oldest IR version that will do, since runtimes lag behind the onnx package."""
     # IR 4 is the first in which weights need not be listed among the inputs.

@@ -8,7 +8,7 @@ import onnx
 import onnx.inliner
 
 from partita.graph.errors import ModelError, brief
-from partita.graph.ir import Array, Graph, Node, Value, sort_nodes, unique_name
+from partita.graph.ir import Array, Graph, Node, Value, bodies, sort_nodes, unique_name
 from partita.graph.passes.bind_shapes import Shapes, bind_shapes
 
 
@@ -121,12 +121,11 @@ def _domain(name: str) -> str:
 
 
 def _captures(node: onnx.NodeProto) -> Iterator[str]:
-    for attribute in node.attribute:
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            local = {"", *(item.name for item in body.input), *(item.name for item in body.initializer)}
-            local.update(name for inner in body.node for name in inner.output)
-            read = [name for inner in body.node for name in (*inner.input, *_captures(inner))]
-            yield from (name for name in (*read, *(item.name for item in body.output)) if name not in local)
+    for body in bodies(node.attribute):
+        local = {"", *(item.name for item in body.input), *(item.name for item in body.initializer)}
+        local.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in (*inner.input, *_captures(inner))]
+        yield from (name for name in (*read, *(item.name for item in body.output)) if name not in local)
 
 
 def _check_text(graph: Graph) -> None:

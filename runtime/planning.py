@@ -41,7 +41,11 @@ def partition(
             f"Unknown objective {objective!r}. Choose from {', '.join(objectives)}."
             + suggestion(objective, objectives)
         )
-    listed = _open_all([devices] if isinstance(devices, str | Device) else devices)
+    if not isinstance(pin, Mapping | None):
+        raise PlanError(f"Pins are a dict such as {{'layer4.*': 'cpu'}}, not {type(pin).__name__}.")
+    listed = _open_all(
+        devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
+    )
     spare = CpuDevice() if fallback and all(device.name != CpuDevice.name for device in listed) else None
     request = Request(graph, listed, spare, objective)
     patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
@@ -77,9 +81,12 @@ def _with_batch_of_one(graph: Graph) -> Graph:
 
 
 def _provisional(request: Request, graph: Graph) -> Plan:
-    """A device that needs fixed shapes refuses for now, so pins on open shapes may have to wait."""
-    with contextlib.suppress(PlanError):
-        return make_plan(request, graph)
-    fixed = {node.name for node in graph.nodes if all(graph.values[name].is_static for name in node.reads)}
-    pins = {node: device for node, device in request.pins.items() if node in fixed}
-    return replace(make_plan(replace(request, pins=pins), graph), request=request)
+    """Nodes that a device cannot judge until their shapes are fixed wait elsewhere, whatever pins say."""
+    offers = {device.name: device.offer(graph) for device in request.all_devices}
+    pins = {node: device for node, device in request.pins.items() if node not in offers[device].undecided}
+    relaxed = replace(request, pins=pins)
+    if CpuDevice.name not in offers:
+        hopeless = set.intersection(*(set(offer.refusals) - offer.undecided for offer in offers.values()))
+        exclusions = {(CpuDevice.name, node): "fallback is off" for node in hopeless}
+        relaxed = replace(relaxed, fallback=CpuDevice(), exclusions=exclusions)
+    return replace(make_plan(relaxed, graph), request=request)

@@ -13,6 +13,10 @@ class Refusal(Exception):
     """Raised inside `Offer.collect` to refuse a node. The message names the limit that it breaks."""
 
 
+class _OpenShape(Refusal):
+    """A refusal that may not hold once the model's sizes are fixed."""
+
+
 @dataclass
 class Offer:
     """A device's answer to a graph. Groups may overlap: the planner picks those that it uses."""
@@ -20,6 +24,8 @@ class Offer:
     groups: list[Group] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)
     """Why no group starts at a node, by the node's name."""
+    undecided: set[str] = field(default_factory=set)
+    """The refused nodes that the device may take once their shapes are fixed."""
 
     @classmethod
     def collect(cls, graph: Graph, groups_from: Callable[[Node], Iterable[Group]]) -> "Offer":
@@ -30,6 +36,8 @@ class Offer:
                 offer.groups.extend(list(groups_from(node)))
             except Refusal as refusal:
                 offer.refusals[node.name] = str(refusal)
+                if isinstance(refusal, _OpenShape):
+                    offer.undecided.add(node.name)
         return offer
 
 
@@ -40,7 +48,7 @@ def require_static_float32(graph: Graph, node: Node) -> None:
         if not value.is_float32:
             raise Refusal(f"{name!r} is {value.dtype or 'not a tensor'}, and only float32 is taken")
         if not value.is_static:
-            raise Refusal(f"the shape of {name!r} is not fixed ({format_shape(value.shape)})")
+            raise _OpenShape(f"the shape of {name!r} is not fixed ({format_shape(value.shape)})")
         if value.size == 0:
             raise Refusal(f"{name!r} is empty ({format_shape(value.shape)})")
 

@@ -66,11 +66,18 @@ def gather_options(graph: Graph, request: Request) -> Options:
         excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}
         for name, reason in (offer.refusals | excluded).items():
             refusals.setdefault(name, {})[device.name] = reason
+        blocked: dict[str, str] = {}
         for group in offer.groups:
             _check_chain(graph, device, group)
             names = [node.name for node in group.nodes]
-            if all(n not in excluded and request.pins.get(n, device.name) == device.name for n in names):
+            barred = [n for n in names if n in excluded or request.pins.get(n, device.name) != device.name]
+            if not barred:
                 starts[names[0]].append(Choice(device, group))
+            elif barred[0] != names[0]:
+                blocked[names[0]] = f"it runs only together with {barred[0]!r}, which has to go elsewhere"
+        for name, reason in blocked.items():
+            if all(choice.device is not device for choice in starts[name]):
+                refusals.setdefault(name, {})[device.name] = reason
 
     choices = [starts[node.name] for node in order]
     if (reach := _reach(choices)) < len(order):

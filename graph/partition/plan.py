@@ -25,17 +25,13 @@ class Plan:
     conversions: tuple[Conversion, ...]
     refusals: Mapping[str, Mapping[str, str]]
     """Why devices would not take a node: reasons by node name, then device name."""
+    devices: Mapping[str, Device]
+    """Those that have a segment, by name, in the order of the request."""
 
     @cached_property
     def placement(self) -> Mapping[str, str]:
         """Each node's device, by name."""
         return {node.name: segment.device for segment in self.segments for node in segment.nodes}
-
-    @cached_property
-    def devices(self) -> Mapping[str, Device]:
-        """The devices that have a segment, in the order of the request."""
-        used = {name for segment in self.segments for name in segment.replicas}
-        return {device.name: device for device in self.request.all_devices if device.name in used}
 
     @cached_property
     def loads_s(self) -> Mapping[str, float]:
@@ -106,6 +102,6 @@ class Plan:
 
     def __repr__(self) -> str:
         return (
-            f"<Plan of {self.graph.name!r}: {len(self.segments)} segments on {', '.join(self.devices)}; "
+            f"<Plan of {self.graph.name!r}: {len(self.segments)} segment(s) on {', '.join(self.devices)}; "
             f"{self.predicted_fps:.1f} batches/s modelled>"
         )

@@ -30,7 +30,11 @@ def make_plan(request: Request, graph: Graph) -> Plan:
 
     def build(placement: Placement, eager: bool) -> Plan:
         segments = cut_segments(graph, placement, eager=eager)
-        return Plan(request, graph, segments, insert_conversions(graph, segments, devices), options.refusals)
+        names = {name for segment in segments for name in segment.replicas}
+        used = {name: device for name, device in devices.items() if name in names}
+        return Plan(
+            request, graph, segments, insert_conversions(graph, segments, used), options.refusals, used
+        )
 
     cuts = (False, True) if request.objective == "latency" else (False,)
     best = min((build(item, eager) for item in _candidates(request, options) for eager in cuts), key=_score)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from partita.graph.errors import ModelError, listing, suggestion
 from partita.graph.ir import Graph, Value, format_shape
 from partita.graph.passes.fold_constants import fold_constants
+from partita.graph.passes.forget_body_shapes import forget_body_shapes
 from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -15,6 +16,10 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 def bind_shapes(graph: Graph, shapes: Shapes) -> Graph:
     """Folding bakes fixed sizes in. So on a graph that was folded before, bind only sizes that were open."""
+    if not isinstance(shapes, Mapping):
+        raise ModelError(
+            f"Shapes are given by input name, as in {{'x': (1, 3, 224, 224)}}, not as {shapes!r}."
+        )
     values = dict(graph.values)
     for name, shape in shapes.items():
         if name not in graph.inputs:
@@ -23,6 +28,8 @@ def bind_shapes(graph: Graph, shapes: Shapes) -> Graph:
                 + suggestion(name, graph.inputs)
             )
         values[name] = _reshaped(values[name], shape)
+    if not all(graph.values[name].admits(shape) for name, shape in shapes.items()):
+        graph = forget_body_shapes(graph)
     return remove_dead_nodes(fold_constants(remove_dead_nodes(replace(graph, values=values))))
 
 

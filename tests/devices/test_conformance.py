@@ -28,6 +28,10 @@ CASES = {
     "same padding": (chain(IMAGE, ("Conv", weights(2, 3, 3, 3), SAME)), None),
     "same deconv": (chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), SAME)), None),
     "output shape": (chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), {"output_shape": [5, 6]})), None),
+    "same deconv with output padding": (
+        chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), {**SAME, "output_padding": [1, 1]}), "Relu"),
+        None,
+    ),
     "large mean": (chain((1, 1, 64, 64), "GlobalAveragePool"), {"x": np.full((1, 1, 64, 64), 20, "f")}),
     "large integers": (
         parse("g (float[1,4096] x) => (y) { a = Relu(x) y = ArgMax<axis = 1>(a) }"),

@@ -150,6 +150,7 @@ def test_a_model_that_does_not_hold_together(body, cause):
     [
         ({"xx": (1, 2)}, "Did you mean 'x'"),
         ({"x": (1,)}, "has 2 dimensions"),
+        ((1, 2), "by input name"),
         ({"x": (1, -2)}, "list of sizes"),
     ],
 )
@@ -161,3 +162,19 @@ def test_bad_shapes(shapes, cause):
 def test_a_shape_with_the_wrong_channels_is_refused_at_once():
     with pytest.raises(partita.PartitaError, match="not for 4 channels"):
         partita.load(chain((1, 3, 8, 8), ("Conv", weights(2, 3, 1, 1))), {"x": (1, 4, 8, 8)})
+
+
+def test_a_shape_that_a_fixed_reshape_cannot_take_is_refused_at_once():
+    with pytest.raises(partita.PartitaError, match="do not fill the shape 1x48"):
+        partita.load(chain((1, 3, 4, 4), ("Reshape", [1, 48])), {"x": (1, 3, 8, 8)})
+
+
+def test_an_override_reaches_into_control_flow():
+    model = parse(
+        """g (float[1,2] x, bool c) => (z) {
+        y = If(c) <then_branch = t () => (float[1,2] u) { u = Abs(x) },
+                   else_branch = e () => (float[1,2] v) { v = Neg(x) }>
+        z = Shape(y) }"""
+    )
+    with partita.Engine(partita.partition(partita.load(model, {"x": (1, 5)}))) as engine:
+        assert engine.run({"x": np.ones((1, 5), "f"), "c": np.array(True)})["z"].tolist() == [1, 5]

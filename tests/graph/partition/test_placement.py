@@ -71,6 +71,8 @@ def test_a_name_beats_patterns_and_otherwise_the_last_pin_wins():
         ({"devices": ["fpga"]}, "Unknown device 'fpga'"),
         ({"devices": ["cpu", "cpu"]}, "is taken"),
         ({"devices": []}, "No device"),
+        ({"devices": None}, "A device is a name"),
+        ({"pin": ["n0"]}, "Pins are a dict"),
     ],
 )
 def test_a_request_that_cannot_be_met(options, cause):
@@ -139,3 +141,22 @@ def test_cost_is_never_predicted_to_lose_to_priority_or_the_cpu(model):
     fastest, soonest = (partita.partition(graph, devices, objective=x) for x in ("throughput", "latency"))
     assert fastest.predicted_fps >= max(plan.predicted_fps for plan in rivals) * (1 - 1e-6)
     assert soonest.predicted_latency_s <= min(plan.predicted_latency_s for plan in rivals) * (1 + 1e-6)
+
+
+def test_a_node_that_loses_its_partner_keeps_a_reason():
+    model = chain((1, 4, 2, 2), "Flatten", ("MatMul", weights(16, 2)))
+    plan = partita.partition(partita.load(model), ["fpga:sim"], pin={"n1": "cpu"})
+    assert "together with 'n1'" in plan.refusals["n0"]["fpga:sim"]
+
+
+class Specialist(PacedDevice):
+    """Ten times as fast at one op as at the rest."""
+
+    def offer(self, graph):
+        return Offer([Group((node,), 0.001 if node.op == self.name else 0.01) for node in graph.nodes])
+
+
+@pytest.mark.parametrize("objective", ["throughput", "latency"])
+def test_a_large_graph_is_dealt_out_to_those_who_are_good_at_each_part(objective):
+    ops = (["Sin"] * 5 + ["Cos"] * 5) * 4
+    assert homes(chain((1,), *ops), [Specialist("Sin"), Specialist("Cos")], objective=objective) == ops
