@@ -1,18 +1,21 @@
 """The engine: a plan, compiled and running."""
 
+import threading
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
+from numbers import Integral
 from typing import Self
 
 from partita.graph.errors import InputError, PlanError
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
 from partita.runtime.executor import Arrays, Executor
-from partita.scheduler import streams
 from partita.scheduler.lanes import run_to_end
 from partita.scheduler.statistics import Recorder, Span, Statistics
+from partita.scheduler.streams import Streams
 
 Batch = Mapping[str, Array]
 
@@ -33,26 +36,25 @@ class Engine:
             raise PlanError(
                 f"An engine takes the plan that partita.partition returns, not {type(plan).__name__}."
             )
-        if max_in_flight is not None and max_in_flight < 1:
-            raise PlanError(f"max_in_flight must be at least 1, not {max_in_flight}.")
-        self._max_in_flight = max_in_flight
+        if max_in_flight is not None and not (isinstance(max_in_flight, Integral) and max_in_flight >= 1):
+            raise PlanError(f"max_in_flight must be a count of 1 or more, not {max_in_flight!r}.")
         self._recorder = Recorder(trace)
         self._executor = Executor(plan, self._recorder)
-        self._readers: weakref.WeakSet[streams.Reader[Arrays]] = weakref.WeakSet()
+        self._streams = Streams(self._executor.submit, partial(_bound, self._executor, max_in_flight))
+        # On a new thread, since the collector may run on one of the lanes that `close` waits for.
+        self._when_dropped = weakref.finalize(self, threading.Thread(target=self._executor.close).start)
+        self._when_dropped.atexit = False
 
     @property
     def plan(self) -> Plan:
-        """The latest plan. It changes when a batch has a new shape, or a device rejects a node."""
+        """The plan that was made last: for a new shape, say, or without a node that a device rejected."""
         return self._executor.plan
 
     @property
-    def max_in_flight(self) -> int:
-        replicas = sum(len(segment.replicas) for segment in self.plan.segments)
-        return self._max_in_flight or min(_MOST_IN_FLIGHT, 2 * replicas + 2)
-
-    @property
     def statistics(self) -> Statistics:
-        return self._recorder.statistics()
+        return self._recorder.statistics(
+            {device.name: device.lanes for device in self.plan.request.all_devices}
+        )
 
     def run(self, batch: Batch) -> Arrays:
         """One batch's outputs, in the model's own order, dtypes and layout. Any thread may call it."""
@@ -68,14 +70,7 @@ class Engine:
         """
         _check_source(batches, Iterable)
         self._executor.start()
-        reader = streams.Reader(batches, self._executor.submit, lambda: self.max_in_flight)
-        self._readers.add(reader)
-        try:
-            for outputs in reader:
-                yield outputs
-                self._executor.start()  # raises if the engine was closed meanwhile
-        finally:
-            reader.stop()
+        yield from self._streams.map(batches)
 
     @asynccontextmanager
     async def stream(
@@ -84,13 +79,13 @@ class Engine:
         """`map` for asyncio and trio: `async with engine.stream(batches) as results`."""
         _check_source(batches, Iterable, AsyncIterable)
         await run_to_end(self._executor.start)
-        async with streams.stream(batches, self._executor.submit, lambda: self.max_in_flight) as results:
+        async with self._streams.stream(batches) as results:
             yield results
 
     def close(self) -> None:
         """Drop the batches in flight, and stop every thread and process."""
-        for reader in list(self._readers):
-            reader.stop()
+        self._when_dropped.detach()
+        self._streams.close()
         self._executor.close()
 
     def __enter__(self) -> Self:
@@ -114,6 +109,11 @@ class Engine:
 
     async def __aexit__(self, *exception: object) -> None:
         await run_to_end(self.close)
+
+
+def _bound(executor: Executor, asked: int | None) -> int:
+    replicas = sum(len(segment.replicas) for segment in executor.plan.segments)
+    return asked or min(_MOST_IN_FLIGHT, 2 * replicas + 2)
 
 
 def _check_source(batches: object, *kinds: type) -> None:

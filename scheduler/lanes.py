@@ -87,11 +87,15 @@ async def wait(future: Future[Any]) -> None:
 
 
 async def run_to_end(function: Callable[[], object]) -> None:
-    """Run a blocking function off the event loop, shielded from cancellation, and leave no thread behind."""
-    lane = Lane("helper")
-    try:
-        with anyio.CancelScope(shield=True):
-            await wait(future := lane.call(function))
-        future.result()
-    finally:
-        lane.close()
+    """Run a blocking function off the event loop, and leave no thread behind. Cancellation waits for it."""
+    with contextlib.closing(Lane("helper")) as lane:
+        future, cancellation = lane.call(function), None
+        while not future.done():
+            try:
+                with anyio.CancelScope(shield=True):
+                    await wait(future)
+            except asyncio.CancelledError as error:  # Task.cancel goes through anyio's shield
+                cancellation = error
+    if cancellation is not None:
+        raise cancellation
+    future.result()

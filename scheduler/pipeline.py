@@ -141,7 +141,7 @@ class Pipeline:
                 span = Span(
                     batch.number, stage.name, replica.device, step.lane.name, step.phase, start_s, end_s
                 )
-                self._recorder.add_span(span)
+                self._record(batch, span)
                 if index + 1 < len(replica.steps):
                     job = partial(self._run, batch, stage, replica, index + 1, payload)
                     replica.steps[index + 1].lane.post(job, batch.number)
@@ -152,6 +152,12 @@ class Pipeline:
         with self._lock:
             replica.batches -= 1
         self._advance(batch, made)
+
+    def _record(self, batch: _Batch, span: Span) -> None:
+        try:
+            self._recorder.add_span(span)
+        except Exception as error:  # from the caller's own trace function, and so no fault of the device's
+            batch.error = batch.error or error
 
 
 def device_failure(error: BaseException, device: str, action: str) -> DeviceError:

@@ -52,7 +52,7 @@ class Recorder:
     def __init__(self, trace: Callable[[Span], object] | None = None) -> None:
         self._trace = trace
         self._lock = threading.Lock()
-        self._busy_s: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._busy_s: dict[str, float] = defaultdict(float)
         self._latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
         self._batches = 0
         self._first_s, self._last_s = float("inf"), 0.0
@@ -61,7 +61,7 @@ class Recorder:
         with self._lock:
             self._first_s, self._last_s = min(self._first_s, span.start_s), max(self._last_s, span.end_s)
             if span.phase == "dispatch":
-                self._busy_s[span.device][span.lane] += span.end_s - span.start_s
+                self._busy_s[span.device] += span.end_s - span.start_s
         if self._trace is not None:
             self._trace(span)
 
@@ -70,8 +70,8 @@ class Recorder:
             self._batches += 1
             self._latencies_s.append(latency_s)
 
-    def statistics(self) -> Statistics:
+    def statistics(self, lanes: Mapping[str, int]) -> Statistics:
         with self._lock:
             elapsed_s = max(0.0, self._last_s - self._first_s)
-            busy = {name: sum(x.values()) / len(x) / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
+            busy = {name: x / lanes[name] / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
             return Statistics(self._batches, elapsed_s, percentiles(self._latencies_s), busy)

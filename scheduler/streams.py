@@ -7,6 +7,7 @@ source is read beside the consumer, so a slow source never holds back a result t
 
 import contextlib
 import math
+import threading
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -22,6 +23,7 @@ T = TypeVar("T")
 Submit = Callable[[Any, Future[T]], None]
 """Starts work on an item, and sees to it that the future gets the outcome."""
 
+_CLOSED = "The stream or its engine was closed before the source had ended."
 _BLOCKED_SOURCE_S = 1.0  # how long to wait for a source that is in the middle of a read
 
 
@@ -34,12 +36,13 @@ class Window(Generic[T]):
 
     def __init__(self, ask: Callable[[Future[T]], None], limit: Callable[[], int]) -> None:
         self._ask, self._limit = ask, limit
+        self._lock = threading.Lock()
         self._pending: deque[Future[T]] = deque()
-        self._ended = False
+        self._end: Exception | None = None  # what asking for more raises
 
     def __iter__(self) -> Iterator[T]:
         with contextlib.suppress(_Exhausted):
-            while not self._ended:
+            while True:
                 self._oldest().exception()  # blocks until it is done
                 yield self._take()
 
@@ -48,30 +51,38 @@ class Window(Generic[T]):
 
     async def __anext__(self) -> T:
         with contextlib.suppress(_Exhausted):
-            if not self._ended:
-                await wait(self._oldest())  # being cancelled here loses no result
-                return self._take()
+            await wait(self._oldest())  # being cancelled here loses no result
+            return self._take()
         raise StopAsyncIteration
 
     def close(self) -> None:
-        self._ended = True
-        for future in self._pending.copy():
-            settle(future, PartitaError("The stream was closed while it had batches in flight."))
+        """From any thread. A consumer that has not had everything gets an error, never a silent end."""
+        self._finish(PartitaError(_CLOSED))
+
+    def _finish(self, end: Exception) -> None:
+        with self._lock:
+            self._end = self._end or end
+            for future in self._pending:
+                settle(future, self._end)
 
     def _oldest(self) -> Future[T]:
-        while len(self._pending) < self._limit():
-            self._pending.append(Future())
-            self._ask(self._pending[-1])
-        return self._pending[0]
+        with self._lock:
+            if self._end is not None:
+                raise self._end
+            while len(self._pending) < self._limit():
+                self._pending.append(Future())
+                self._ask(self._pending[-1])
+            return self._pending[0]
 
     def _take(self) -> T:
-        future = self._pending.popleft()
+        with self._lock:
+            future = self._pending.popleft()
         if future.exception() is not None:
-            self.close()
+            self._finish(_Exhausted())
         return future.result()
 
 
-class Reader(Window[T]):
+class _Reader(Window[T]):
     """A window on a synchronous source, which it reads on a lane of its own."""
 
     def __init__(self, source: Iterable[Any], submit: Submit[T], limit: Callable[[], int]) -> None:
@@ -79,8 +90,8 @@ class Reader(Window[T]):
         self._lane = Lane("source")
         super().__init__(lambda future: self._lane.post(partial(self._read, future)), limit)
 
-    def stop(self) -> None:
-        self.close()
+    def close(self) -> None:
+        super().close()
         self._lane.close(_BLOCKED_SOURCE_S)
 
     def _read(self, future: Future[T]) -> None:
@@ -93,33 +104,54 @@ class Reader(Window[T]):
             settle(future, _Exhausted() if isinstance(error, StopIteration) else error)
 
 
-@contextlib.asynccontextmanager
-async def stream(
-    source: Iterable[Any] | AsyncIterable[Any], submit: Submit[T], limit: Callable[[], int]
-) -> AsyncIterator[AsyncIterator[T]]:
-    if not isinstance(source, AsyncIterable):
-        reader = Reader(source, submit, limit)
-        try:
-            yield reader
-        finally:
-            await run_to_end(reader.stop)
-        return
+class Streams(Generic[T]):
+    """The sources that feed one pipeline. Each may have `limit()` items in flight."""
 
-    asking, asked = anyio.create_memory_object_stream[Future[T]](math.inf)
-    window = Window(asking.send_nowait, limit)
-    failure = None
-    with asking, asked, contextlib.closing(window):
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_read_async, aiter(source), submit, asked)
-            try:
-                yield window
-            except anyio.get_cancelled_exc_class():
-                raise
-            except BaseException as error:
-                failure = error  # raised outside, or the task group would wrap it in an ExceptionGroup
-            tasks.cancel_scope.cancel()
-    if failure is not None:
-        raise failure
+    def __init__(self, submit: Submit[T], limit: Callable[[], int]) -> None:
+        self._submit, self._limit = submit, limit
+        self._open: set[Window[T]] = set()
+
+    def map(self, source: Iterable[Any]) -> Iterator[T]:
+        reader = _Reader(source, self._submit, self._limit)
+        with self._kept(reader), contextlib.closing(reader):
+            yield from reader
+
+    @contextlib.asynccontextmanager
+    async def stream(self, source: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[AsyncIterator[T]]:
+        if not isinstance(source, AsyncIterable):
+            with self._kept(reader := _Reader(source, self._submit, self._limit)):
+                try:
+                    yield reader
+                finally:
+                    await run_to_end(reader.close)
+            return
+
+        asking, asked = anyio.create_memory_object_stream[Future[T]](math.inf)
+        window, items, failure = Window(asking.send_nowait, self._limit), aiter(source), None
+        with asking, asked, self._kept(window), contextlib.closing(window):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_read_async, items, self._submit, asked)
+                try:
+                    yield window
+                except anyio.get_cancelled_exc_class():
+                    raise
+                except BaseException as error:
+                    failure = error  # raised outside, or the task group would wrap it in an ExceptionGroup
+                tasks.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
+
+    def close(self) -> None:
+        for window in self._open.copy():
+            window.close()
+
+    @contextlib.contextmanager
+    def _kept(self, window: Window[T]) -> Iterator[None]:
+        self._open.add(window)
+        try:
+            yield
+        finally:
+            self._open.discard(window)
 
 
 async def _read_async(items: AsyncIterator[Any], submit: Submit[T], asked: AsyncIterable[Future[T]]) -> None:

@@ -39,6 +39,6 @@ class RoundingExecutable(Executable):
 
     def _stored(self, node: Node, array: Array) -> Array:
         rounded = self._round(array)
-        if not np.isfinite(rounded).all():
+        if (np.isinf(rounded) & np.isfinite(array)).any():
             raise NodesRejected(self._segment.device, [node.name], f"a value overflows {self._precision}")
         return rounded

@@ -10,8 +10,10 @@ import json
 import math
 import mmap
 import os
+import select
 import socket
 import sys
+import threading
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
 
 LONGEST_PACKET = 1 << 17
@@ -86,7 +88,16 @@ class Runtime:
             raise RuntimeError("the launch failed")
 
 
+def end_with(channel: socket.socket) -> None:
+    """End the process when the other side goes, even in the middle of a launch."""
+    watch = select.poll()
+    watch.register(channel, select.POLLHUP)
+    watch.poll()
+    os._exit(0)
+
+
 def serve(channel: socket.socket, runtime: Runtime) -> None:
+    threading.Thread(target=end_with, args=(channel,), daemon=True).start()
     while True:
         packet, descriptors, _, _ = socket.recv_fds(channel, LONGEST_PACKET, 1)
         if not packet:

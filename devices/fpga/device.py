@@ -9,7 +9,7 @@ from partita.devices.fpga import cost, simulator
 from partita.devices.fpga.compiler import compile_segment
 from partita.devices.fpga.fusion import layers_from
 from partita.devices.fpga.simulator import Image
-from partita.graph.errors import NodesRejected
+from partita.graph.errors import DeviceError, NodesRejected
 from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
@@ -58,7 +58,9 @@ class _FpgaExecutable(Executable):
             ref = self._program.images[name]
             for memory, pixels in zip(batch, array, strict=False):
                 memory[ref.number] = image = Image.of(pixels.reshape(ref.shape))
-                if not math.isfinite(image.largest):
+                if math.isnan(image.largest):  # a fault of this batch, and no reason to move a node for good
+                    raise DeviceError(f"{name!r} holds NaN, which int8 cannot. Check the batch's inputs.")
+                if math.isinf(image.largest):
                     readers = [node.name for node in self._segment.graph.consumers[name]]
                     raise NodesRejected(self._segment.device, readers, f"its input {name!r} overflows fp16")
         return batch

@@ -81,3 +81,22 @@ def test_shapes_that_the_model_cannot_take():
     with partita.Engine(partita.partition(partita.load(model))) as engine:
         with pytest.raises(partita.PartitaError, match="cannot take the shapes x=2x3"):
             engine.run(filled(1, (2, 3)))
+
+
+def test_one_nan_fails_its_batch_and_moves_nothing():
+    plan = partita.partition(partita.load(OVERFLOW), ["fpga:sim"])
+    with partita.Engine(plan) as engine:
+        with pytest.raises(partita.PartitaError, match="'x' holds NaN"):
+            engine.run(filled(np.nan))
+        assert_matches(engine.run(filled(1)), reference(OVERFLOW, filled(1)))
+    assert engine.plan is plan
+
+
+@pytest.mark.parametrize("options", [{"pin": {"*": "fpga:sim"}}, {"fallback": False}])
+def test_open_sizes_defer_only_the_refusals_that_they_cause(options):
+    with pytest.raises(partita.PartitaError, match="no engine computes Sin"):
+        partita.partition(partita.load(chain((1, 2, "H", "W"), "Relu", "Sin")), ["fpga:sim"], **options)
+    plan = partita.partition(partita.load(chain((1, 2, "H", "W"), "Relu")), ["fpga:sim"], **options)
+    with partita.Engine(plan) as engine:
+        engine.run(filled(1))
+    assert engine.plan.placement == {"n0": "fpga:sim"}

@@ -130,3 +130,9 @@ def test_the_trace_and_the_statistics_agree():
     )
     assert statistics.busy["a"] == pytest.approx(busy_s / statistics.elapsed_s)
     assert (statistics.batches, list(statistics.latency_s)) == (5, [50, 95, 99])
+
+
+def test_lanes_that_stay_idle_count_against_the_busy_share():
+    with partita.Engine(through(Probe("a", node_s=0.002, lanes=4))) as engine:
+        engine.run(batch(0))
+    assert 0 < engine.statistics.busy["a"] <= 0.25

@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -153,3 +155,70 @@ def test_a_failed_compile_frees_the_other_devices():
     with pytest.raises(partita.PartitaError, match="b failed to compile s1"), partita.Engine(plan):
         pass
     assert good.open == 0
+
+
+def test_closing_from_another_thread_is_an_error_for_the_consumer_and_drops_what_waits():
+    events, dispatched = Events(), []
+
+    def hook(phase, number):
+        events[phase, number].set()
+        if phase == "dispatch":
+            dispatched.append(number)
+            events.wait("the consumer has its error")
+
+    def consume():
+        with pytest.raises(partita.PartitaError, match="closed"):
+            list(engine.map(map(batch, range(100))))
+        events["the consumer has its error"].set()
+
+    with ThreadPoolExecutor() as pool:
+        with partita.Engine(through(Probe("a", hook))) as engine:
+            consumer = pool.submit(consume)
+            events.wait(("dispatch", 0))
+            events.wait(("prepare", 3))
+        consumer.result()
+    assert dispatched == [0]
+
+
+@pytest.mark.asyncio
+async def test_closing_the_engine_ends_a_stream_that_waits_for_its_source():
+    streaming = asyncio.Event()
+
+    async def consume():
+        async with engine.stream(Silent()) as results:
+            streaming.set()
+            await anext(results)
+
+    async with partita.Engine(through(Probe("a"))) as engine:
+        consumer = asyncio.create_task(consume())
+        await streaming.wait()
+    with pytest.raises(partita.PartitaError, match="closed"):
+        await asyncio.wait_for(consumer, PATIENCE_S)
+
+
+@pytest.mark.asyncio
+async def test_the_loop_runs_while_a_cancelled_compile_finishes():
+    events, compiled = Events(), []
+    device = Probe("a", lambda phase, _: phase == "compile" and compiled.append(events.wait("go")))
+    opening = asyncio.create_task(partita.Engine(through(device)).__aenter__())
+    await anyio.wait_all_tasks_blocked()
+    opening.cancel()
+    await anyio.wait_all_tasks_blocked()
+    events["go"].set()
+    with pytest.raises(asyncio.CancelledError):
+        await opening
+    assert (len(compiled), device.open) == (1, 0)
+
+
+def test_an_engine_that_is_dropped_unclosed_frees_its_devices():
+    device, before = Probe("a"), set(threading.enumerate())
+    assert number_of(partita.Engine(through(device)).run(batch(5))) == 5
+    for thread in set(threading.enumerate()) - before:
+        thread.join(PATIENCE_S)
+    assert device.open == 0
+
+
+def test_an_error_in_the_trace_function_is_not_blamed_on_a_device():
+    with partita.Engine(through(Probe("a")), trace=lambda span: 1 / 0) as engine:
+        with pytest.raises(ZeroDivisionError):
+            engine.run(batch(0))
