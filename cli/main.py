@@ -28,7 +28,7 @@ def main() -> None:
     log_to_stderr()
     try:
         app(prog_name="partita")
-    except PartitaError as error:
+    except (PartitaError, OSError) as error:
         say(f"error: {error}", "red")
         _drop_unwritable_stdout()
         sys.exit(Exit.FAILED)

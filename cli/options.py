@@ -55,10 +55,11 @@ def plan_graph(
 
 
 def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]:
-    pairs = {}
+    pairs: dict[str, str] = {}
     for item in items or ():
         key, _, value = item.rpartition("=")
         if not key or not value:
             raise typer.BadParameter(f"{item!r} is not of the form {example}.", param_hint=option)
+        pairs.pop(key, None)  # given again, it counts as the latest
         pairs[key] = value
     return pairs

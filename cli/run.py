@@ -56,8 +56,11 @@ def run(
     from partita.cli.run_report import run_with_progress
     from partita.video.job import Job, Settings
     from partita.video.sinks import STDOUT, destinations
+    from partita.video.tasks import TASKS
     from partita.video.tasks.task import TaskOptions, read_labels
 
+    if task not in (None, *TASKS):
+        raise typer.BadParameter(f"{task!r} is not one of {', '.join(TASKS)}.", param_hint="--task")
     options = TaskOptions(read_labels(labels) if labels else (), top_k, threshold)
     settings = Settings(task, options, _numbers(mean, "--mean"), _numbers(std, "--std"), bgr, frames)
     if settings.std and 0 < max(settings.std) < 1:
@@ -68,8 +71,8 @@ def run(
     places = destinations(out or [STDOUT], len(inputs), protected=[model, *inputs])
     job = Job(load_graph(model, shape), inputs, settings)
     summary = run_with_progress(job, plan_graph(job.graph, devices, objective, pin, fallback), places)
-    if files := [str(place.path) for place in places if place.path != STDOUT]:
-        say(f"Wrote {', '.join(files)}")
+    if summary.files:
+        say(f"Wrote {', '.join(map(str, summary.files))}")
     if summary.interrupted or summary.problems:
         raise typer.Exit(Exit.INTERRUPTED if summary.interrupted else Exit.DAMAGED_INPUT)
 

@@ -10,7 +10,7 @@ from partita.graph.errors import VideoError
 
 @contextlib.contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """A scratch file, which takes the place of `path` if the block ends well, and not before."""
+    """A scratch file, which takes the place of `path` if the block ends well and has not removed it."""
     target = path.resolve()
     scratch = target.with_name(f".partita-{secrets.token_hex(4)}.part")
     with writing(path):
@@ -20,8 +20,9 @@ def written_whole(path: Path) -> Iterator[Path]:
         scratch.touch(exist_ok=False)
     try:
         yield scratch
-        with writing(path):
-            scratch.replace(target)
+        if scratch.exists():
+            with writing(path):
+                scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -16,7 +16,7 @@ from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
 from partita.video.preprocess import Normalisation, Preprocessor, fit_to_frame
-from partita.video.sinks import Destination, Result, open_sinks
+from partita.video.sinks import STDOUT, Destination, Result, open_sinks
 from partita.video.source import Frame, read
 from partita.video.tasks import infer_task, make_task
 from partita.video.tasks.raw import Raw
@@ -48,6 +48,7 @@ class Summary:
     busy: Mapping[str, float]
     problems: Sequence[str]
     interrupted: bool
+    files: Sequence[Path]
 
     @property
     def fps(self) -> float:
@@ -79,7 +80,7 @@ class Job:
         waiting: deque[tuple[int, Frame, float]] = deque()
         latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
         problems: list[str] = []
-        count, interrupted = 0, False
+        count, stream, interrupted = 0, 0, False
 
         def batches() -> Iterator[dict[str, Array]]:
             for stream, path in enumerate(self._paths):
@@ -105,7 +106,9 @@ class Job:
                 interrupted = True
             elapsed_s = time.perf_counter() - start_s
         busy = engine.statistics.busy
-        return Summary(engine.plan, count, elapsed_s, percentiles(latencies_s), busy, problems, interrupted)
+        files = [x.path for x in places if x.path != STDOUT and (x.stream or 0) <= stream]
+        latency_s = percentiles(latencies_s)
+        return Summary(engine.plan, count, elapsed_s, latency_s, busy, problems, interrupted, files)
 
     def _result(self, stream: int, frame: Frame, outputs: Mapping[str, Array]) -> Result:
         height, width, _ = frame.rgb.shape

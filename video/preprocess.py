@@ -80,7 +80,7 @@ class Preprocessor:
 
     def __str__(self) -> str:
         colours = "grey" if self._image.channels == 1 else "BGR" if self._bgr else "RGB"
-        mean, std = (",".join(f"{x:g}" for x in dict.fromkeys(v.ravel())) for v in (self._mean, self._std))
+        mean, std = (",".join(f"{x:g}" for x in v.ravel()) for v in (self._mean, self._std))
         levels = "as uint8" if self._image.value.dtype == np.uint8 else f"mean {mean}, std {std}"
         return f"{self._width}x{self._height} {colours}, {levels}"
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import av
 import numpy as np
@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 from partita.graph.errors import VideoError
 
 _ASSUMED_FPS = 25
+_SLACK_S = 0.1  # a whole file may end this much before its stated duration
+# Before version 19, PyAV refused a whole file for a tag that is not UTF-8, unless it was told not to.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,26 +73,22 @@ class Video:
         """Packet by packet, so that a bad one costs only its own frames."""
         packets, end_s = 0, 0.0
         try:
-            for packet in self._container.demux(self._stream):
-                if packet.size and packet.pts is not None and packet.time_base:
-                    packets += 1
+            for packet in self._container.demux():
+                if packet.pts is not None and packet.time_base:
                     end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                try:
-                    yield from packet.decode()
-                except av.FFmpegError as error:
-                    self.problems.append(f"packet {packets} cannot be decoded ({error.strerror})")
+                if packet.stream.index == self._stream.index:
+                    packets += packet.size > 0
+                    try:
+                        yield from self._stream.decode(packet)
+                    except av.FFmpegError as error:
+                        self.problems.append(f"packet {packets} cannot be decoded ({error.strerror})")
         except av.FFmpegError as error:
             self.problems.append(f"reading stopped after packet {packets} ({error.strerror})")
             yield from self._stream.decode(None)
-        promised_s = self._promised_s()
-        if 0 < packets != self.frame_count and end_s < promised_s - 1.5 / self.fps:
+        # The file's duration is that of its longest stream, so the end is sought in all of them.
+        promised_s = (self._container.duration or 0) / av.time_base
+        if 0 < packets != self.frame_count and end_s < promised_s - max(_SLACK_S, 1.5 / self.fps):
             self.problems.append(f"it is truncated: it ends at {end_s:.2f} s of {promised_s:.2f} s")
-
-    def _promised_s(self) -> float:
-        if self._stream.duration and self._stream.time_base:
-            return float(self._stream.duration * self._stream.time_base)
-        # With other streams in the file, its duration may be theirs.
-        return (self._container.duration or 0) / av.time_base if len(self._container.streams) == 1 else 0.0
 
 
 def read(path: str | os.PathLike[str]) -> Video:
@@ -100,7 +101,7 @@ def _open(path: Path) -> av.container.InputContainer:
         if path.is_file() and path.stat().st_size == 0:
             raise VideoError(f"The video {path} is an empty file.")
         # An absolute path is never taken for a protocol, whatever colons it has.
-        container = av.open(str(path.absolute()), metadata_errors="replace")
+        container: av.container.InputContainer = av.open(str(path.absolute()), **_LENIENT_TAGS)
     except OSError as error:
         raise VideoError(f"Cannot read the video {path}: {error.strerror}.") from error
     except av.FFmpegError as error:

@@ -99,6 +99,11 @@ def test_plan_shows_segments_conversions_and_reasons_with_names_as_they_are(tmp_
         assert words in text
 
 
+def test_a_pin_that_is_given_again_counts_as_the_last():
+    pins = ["--pin", "stem.*=cpu", "--pin", "*=cpu", "--pin", "stem.*=bm:emu"]
+    assert "bm:emu   stem.0.conv" in partita_command("plan", MODEL, "--devices", "bm:emu", *pins).stdout
+
+
 def test_devices_says_why_one_is_unusable(tmp_path):
     lines = partita_command(
         "devices", env=os.environ | {"PARTITA_CACHE_DIR": str(tmp_path)}

@@ -114,3 +114,12 @@ def test_an_output_that_cannot_be(clip, name, cause):
     with pytest.raises(partita.PartitaError, match=cause):
         run([clip], [clip.parent / name])
     assert len(read_clip(clip)) == 12
+
+
+def test_an_input_that_an_interrupt_came_before_gets_no_file(clip, outs):
+    def interrupt(result):
+        raise KeyboardInterrupt
+
+    summary = run([clip, clip], outs[1:], on_result=interrupt)
+    assert sorted(outs[1].parent.iterdir()) == summary.files
+    assert [path.name for path in summary.files] == ["result.0.mp4", "result.0.npz"]

@@ -61,3 +61,9 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, cause):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(partita.PartitaError, match=f"{name}.*{cause}"):
         partita.video.read(tmp_path / name)
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", grey_ramp(2))
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(partita.video.read(path))) == 2

@@ -1,6 +1,6 @@
 """Tasks turn a model's outputs into the fields of a frame's record."""
 
-from partita.graph.errors import VideoError, suggestion
+from partita.graph.errors import VideoError
 from partita.graph.ir import Graph, format_shape
 from partita.video.tasks.classify import Classify
 from partita.video.tasks.heatmap import Heatmap
@@ -18,8 +18,6 @@ def infer_task(graph: Graph) -> type[Task]:
 def make_task(name: str | None, graph: Graph, options: TaskOptions) -> Task:
     if name is None:
         return infer_task(graph)(options)
-    if name not in TASKS:
-        raise VideoError(f"Unknown task {name!r}. The tasks are {', '.join(TASKS)}.{suggestion(name, TASKS)}")
     if not TASKS[name].fits(graph):
         shapes = ", ".join(format_shape(graph.values[output].shape) for output in graph.outputs)
         raise VideoError(
