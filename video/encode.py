@@ -20,9 +20,11 @@ class Encoder:
     def __init__(self, path: Path, fps: float) -> None:
         self._container = av.open(str(path.absolute()), "w", format="mp4")
         rate = Fraction(fps).limit_denominator(1001)
-        self._stream = self._container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20"})
-        self._stream.pix_fmt = "yuv420p"
-        codec = self._stream.codec_context
+        self._stream = self._container.add_stream(
+            "libx264", rate, options={"preset": "veryfast", "crf": "20"}
+        )
+        codec = self._codec = self._stream.codec_context
+        codec.pix_fmt = "yuv420p"
         codec.time_base, codec.colorspace, codec.color_range = _TICK_S, Colorspace.ITU709, ColorRange.MPEG
         # With reordered frames, an MP4 of uneven timestamps gets a wrong duration and loses its last ones.
         codec.max_b_frames = 0
@@ -35,14 +37,14 @@ class Encoder:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         tick = max(0, round(time_s / _TICK_S))
         if self._last_tick is None:
-            self._stream.height, self._stream.width = rgb.shape[:2]
+            self._codec.height, self._codec.width = rgb.shape[:2]
             if rgb.shape[:2] != (height, width):
                 _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
         else:
             tick = max(tick, self._last_tick + 1)
         frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(
-            self._stream.width,
-            self._stream.height,
+            self._codec.width,
+            self._codec.height,
             "yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,

@@ -76,7 +76,7 @@ class Video:
             for packet in self._container.demux():
                 if packet.pts is not None and packet.time_base:
                     end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == self._stream.index:
+                if packet.stream is self._stream:
                     packets += packet.size > 0
                     try:
                         yield from self._stream.decode(packet)

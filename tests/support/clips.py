@@ -13,12 +13,13 @@ def grey_ramp(count, height=48, width=64):
 def write_clip(path, pictures, *, times=None, pix_fmt="yuv420p", colour=None, rotation=0, options=None):
     """Every frame is a key frame. `colour` is a matrix and a range, by FFmpeg's numbers."""
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream("libx264", 25, {"crf": "1", "g": "1"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base = pix_fmt, Fraction(1, 1000)
+        stream = container.add_stream("libx264", 25, options={"crf": "1", "g": "1"})
+        codec = stream.codec_context
+        codec.height, codec.width = pictures[0].shape[:2]
+        codec.pix_fmt, codec.time_base = pix_fmt, Fraction(1, 1000)
         conversion = {}
         if colour:
-            stream.codec_context.colorspace, stream.codec_context.color_range = colour
+            codec.colorspace, codec.color_range = colour
             conversion = {"dst_colorspace": colour[0], "dst_color_range": colour[1]}
         if rotation:
             stream.set_display_rotation(rotation)
