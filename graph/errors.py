@@ -55,7 +55,7 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return f" Did you mean {near[0]!r}?" if near else ""
 
 
-def brief(error: BaseException, most: int = 300) -> str:
-    """Another library's error as one short line."""
+def brief(error: BaseException | str, most: int = 300) -> str:
+    """Another library's error or message as one short line."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= most else text[: most - 3] + "..."

@@ -59,7 +59,7 @@ def _onnxruntime() -> ModuleType:
 def _cause(error: Exception) -> str:
     """The message without its status code and C++ source positions."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-    return brief(Exception(re.sub(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)? ", "", text)))
+    return brief(re.sub(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)? ", "", text) or error)
 
 
 def _value(output: Any) -> Value:

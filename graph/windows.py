@@ -26,22 +26,6 @@ class Window:
     def span(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
 
-    def output(self, height: int, width: int) -> Pair:
-        """How many whole windows fit into an image."""
-        rows, columns = (
-            (size + self.before[axis] + self.after[axis] - self.span(axis)) // self.strides[axis] + 1
-            for axis, size in enumerate((height, width))
-        )
-        return rows, columns
-
-    def transposed_output(self, height: int, width: int) -> Pair:
-        """The size of a transposed convolution's result, short of any output padding."""
-        rows, columns = (
-            (size - 1) * self.strides[axis] + self.span(axis) - self.before[axis] - self.after[axis]
-            for axis, size in enumerate((height, width))
-        )
-        return rows, columns
-
 
 def window_of(graph: Graph, node: Node) -> Window:
     """The window of a Conv, ConvTranspose or pooling node whose 4-D input and output have fixed shapes."""
@@ -65,3 +49,15 @@ def window_of(graph: Graph, node: Node) -> Window:
     else:
         top, left, bottom, right = (0, 0, 0, 0) if mode == "VALID" else attrs.get("pads", (0, 0, 0, 0))
     return Window(bare.kernel, bare.strides, (top, left), (bottom, right), bare.dilations)
+
+
+def gives_output(graph: Graph, node: Node, window: Window) -> bool:
+    """Whether whole windows alone give the node's output: no partial ones (ceil_mode), no output padding."""
+    source, result = (graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
+    for axis, stride in enumerate(window.strides):
+        reach = window.span(axis) - window.before[axis] - window.after[axis]
+        size = source[axis]
+        whole = (size - 1) * stride + reach if node.op == "ConvTranspose" else (size - reach) // stride + 1
+        if whole != result[axis]:
+            return False
+    return True

@@ -70,4 +70,4 @@ def _steps(target: Target) -> list[list[str]]:
 def _complaint(run: subprocess.CompletedProcess[str]) -> str:
     """The line that says what went wrong. The rest is chatter and a stack dump."""
     telling = re.search(r"(?i)(error\b|assert|not implemented).*", run.stdout)
-    return brief(Exception(telling[0]), 200) if telling else f"status {run.returncode}"
+    return brief(telling[0], 200) if telling else f"status {run.returncode}"

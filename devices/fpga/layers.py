@@ -13,7 +13,7 @@ from partita.devices.fpga.tails import channel_affine
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.operands import has_constant_weights, reduced_axes
 from partita.graph.partition.device import Refusal, require_static_float32
-from partita.graph.windows import window_of
+from partita.graph.windows import gives_output, window_of
 
 # Limits read from the host code of Paddle-Lite.
 _LINE_BUFFER_BLOCKS = 2048
@@ -108,8 +108,7 @@ def _kernel(graph: Graph, node: Node) -> Kernel:
         raise Refusal(f"the engines have no dilation, and this has {window.dilations}")
     if window.before != window.after:
         raise Refusal(f"padding must be the same on both sides of an axis, and this has {window.pads}")
-    source, result = (image_shape(graph, name)[:2] for name in (node.inputs[0], node.outputs[0]))
-    if node.op != "ConvTranspose" and window.output(*source) != result:
+    if node.op != "ConvTranspose" and not gives_output(graph, node, window):
         raise Refusal("only whole windows are computed, and this needs partial ones (ceil_mode)")
     return Kernel(window.kernel, window.strides, window.before)
 
@@ -158,7 +157,7 @@ def _transposed_convolution(graph: Graph, node: Node) -> Layer:
         raise Refusal(
             f"its kernel ({side}) must be a multiple of its stride ({stride}) and exceed its padding"
         )
-    if window_of(graph, node).transposed_output(*source[:2]) != image_shape(graph, node.outputs[0])[:2]:
+    if not gives_output(graph, node, window_of(graph, node)):
         raise Refusal("a transposed convolution has no output padding")
     _check_convolution(source, (side // stride, side // stride), 1, stride * weights.shape[1])
     return replace(_weighted(graph, node, "deconv", weights, bias), kernel=kernel)

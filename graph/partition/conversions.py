@@ -32,7 +32,7 @@ class Conversion:
     @property
     def payer(self) -> str:
         """Whose time it takes: a transfer the device's, anything else the host's."""
-        return self.source.memory if self.target.memory == HOST.memory else self.target.memory
+        return _payer(self.source, self.target)
 
     @property
     def change(self) -> str:
@@ -63,7 +63,7 @@ def route(
         kind, step = _next_step(source, target)
         before, after = stored_bytes(value, source), stored_bytes(value, step)
         if kind == "transfer":
-            cost_s = devices[source.memory if step.memory == HOST.memory else step.memory].transfer_s(before)
+            cost_s = devices[_payer(source, step)].transfer_s(before)
         else:
             cost_s = _HOST_CALL_S + (before + after) / _HOST_BYTES_PER_S
         yield Conversion(kind, value.name, source, step, cost_s)
@@ -72,6 +72,10 @@ def route(
 
 def stored_bytes(value: Value, stored_as: Format) -> int:
     return value.nbytes // 2 if stored_as.precision == "fp16" else value.nbytes
+
+
+def _payer(source: Format, target: Format) -> str:
+    return source.memory if target.memory == HOST.memory else target.memory
 
 
 def _next_step(now: Format, target: Format) -> tuple[Kind, Format]:

@@ -4,7 +4,7 @@ from partita.devices.bm.bridges.linear import require_constant_weights
 from partita.devices.bm.subgraph import Attribute, Subgraph
 from partita.graph.ir import Node
 from partita.graph.partition.device import Refusal
-from partita.graph.windows import Window, window_of
+from partita.graph.windows import Window, gives_output, window_of
 
 
 def _window(net: Subgraph, node: Node) -> Window:
@@ -29,8 +29,7 @@ def transposed_convolution(net: Subgraph, node: Node) -> None:
     window = _window(net, node)
     if node.attrs.get("group", 1) != 1 or window.dilations != (1, 1):
         raise Refusal("a transposed convolution is bridged with one group and no dilation")
-    source, result = (net.graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
-    if window.transposed_output(*source) != result:
+    if not gives_output(net.graph, node, window):
         raise Refusal("a transposed convolution is bridged with no output padding")
     if any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True)):
         raise Refusal(
@@ -43,8 +42,7 @@ def transposed_convolution(net: Subgraph, node: Node) -> None:
 
 def pooling(net: Subgraph, node: Node) -> None:
     window = _window(net, node)
-    source, result = (net.graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
-    if window.dilations != (1, 1) or window.output(*source) != result:
+    if window.dilations != (1, 1) or not gives_output(net.graph, node, window):
         raise Refusal("pooling is bridged with no dilation and no partial windows (ceil_mode)")
     layer = "MaxPool" if "Max" in node.op else "AvgPool"
     counts_padding = bool(node.attrs.get("count_include_pad"))
