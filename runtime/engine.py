@@ -112,8 +112,10 @@ class Engine:
 
 
 def _bound(executor: Executor, asked: int | None) -> int:
+    if asked:
+        return asked
     replicas = sum(len(segment.replicas) for segment in executor.plan.segments)
-    return asked or min(_MOST_IN_FLIGHT, 2 * replicas + 2)
+    return min(_MOST_IN_FLIGHT, 2 * replicas + 2)
 
 
 def _check_source(batches: object, *kinds: type) -> None:

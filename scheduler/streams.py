@@ -69,7 +69,7 @@ class Window(Generic[T]):
         with self._lock:
             if self._end is not None:
                 raise self._end
-            while len(self._pending) < self._limit():
+            for _ in range(self._limit() - len(self._pending)):
                 self._pending.append(Future())
                 self._ask(self._pending[-1])
             return self._pending[0]

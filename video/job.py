@@ -16,7 +16,7 @@ from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
 from partita.video.preprocess import Normalisation, Preprocessor, fit_to_frame
-from partita.video.sinks import STDOUT, Destination, Result, open_sinks
+from partita.video.sinks import Destination, Result, open_sinks
 from partita.video.source import Frame, read
 from partita.video.tasks import infer_task, make_task
 from partita.video.tasks.raw import Raw
@@ -80,7 +80,7 @@ class Job:
         waiting: deque[tuple[int, Frame, float]] = deque()
         latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
         problems: list[str] = []
-        count, stream, interrupted = 0, 0, False
+        count, interrupted = 0, False
 
         def batches() -> Iterator[dict[str, Array]]:
             for stream, path in enumerate(self._paths):
@@ -90,7 +90,7 @@ class Job:
                         yield self.preprocess(frame.rgb)
                 problems.extend(f"{path}: {problem}" for problem in video.problems)
 
-        with open_sinks(places, self._rates) as write, Engine(plan) as engine:
+        with open_sinks(places, self._rates) as (write, used), Engine(plan) as engine:
             start_s = time.perf_counter()
             try:
                 for outputs in engine.map(batches()):
@@ -106,7 +106,7 @@ class Job:
                 interrupted = True
             elapsed_s = time.perf_counter() - start_s
         busy = engine.statistics.busy
-        files = [x.path for x in places if x.path != STDOUT and (x.stream or 0) <= stream]
+        files = [place.path for place in places if place in used]
         latency_s = percentiles(latencies_s)
         return Summary(engine.plan, count, elapsed_s, latency_s, busy, problems, interrupted, files)
 

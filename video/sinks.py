@@ -65,23 +65,26 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
 
 
 @contextlib.contextmanager
-def open_sinks(places: Sequence[Destination], rates: Sequence[float]) -> Iterator[Sink]:
-    """One sink for all `places`. `rates` are the inputs' frames/s.
+def open_sinks(
+    places: Sequence[Destination], rates: Sequence[float]
+) -> Iterator[tuple[Sink, set[Destination]]]:
+    """One sink for all `places`, and the files among them that it has written to. `rates` are frames/s.
 
     No file appears until all are finished, and none for an input that gave no frame.
     """
     with contextlib.ExitStack() as files, contextlib.ExitStack() as writers:
-        unused: dict[Destination, Path] = {}
+        scratches: dict[Destination, Path] = {}
+        used: set[Destination] = set()
 
         @writers.callback
         def discard_unused() -> None:
-            for scratch in unused.values():
-                scratch.unlink()
+            for place in scratches.keys() - used:
+                scratches[place].unlink()
 
         sinks: dict[Destination, Sink] = {}
         for place in places:
             if place.path != STDOUT:
-                scratch = unused[place] = files.enter_context(written_whole(place.path))
+                scratch = scratches[place] = files.enter_context(written_whole(place.path))
                 sinks[place] = writers.enter_context(_file_sink(place, scratch, rates))
 
         def write(result: Result) -> None:
@@ -90,12 +93,12 @@ def open_sinks(places: Sequence[Destination], rates: Sequence[float]) -> Iterato
                     if place.stream in (None, result.stream):
                         with writing(place.path):
                             sink(result)
-                        unused.pop(place, None)
+                        used.add(place)
             if Destination(STDOUT) in places:  # outside, since a full pipe can block for ever
                 with writing("to stdout"):
                     _write_json(sys.stdout, result)
 
-        yield write
+        yield write, used
 
 
 @contextlib.contextmanager
