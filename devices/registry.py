@@ -1,5 +1,6 @@
 """Turning names into devices."""
 
+import re
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
@@ -30,9 +31,7 @@ def open_device(name: str) -> Device:
         return FpgaDevice()
     if family == "fpga" and rest.isdigit():
         raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
-    if family == "bm" and rest.isdigit():
-        raise DeviceError(f"{name}: Partita does not drive Sophgo cards. Use bm:sim or bm:emu.")
-    if family == "bm" and rest.partition(":")[0] in ("sim", "emu"):
+    if family == "bm" and re.fullmatch(r"(sim|emu|\d+)(:.*)?", rest):
         return BmDevice(name)
     for entry in entry_points(group=_ENTRY_POINTS, name=family):
         try:

@@ -25,7 +25,11 @@ class DeviceError(PartitaError):
 
 
 class VideoError(PartitaError):
-    """A video cannot be read, or a result cannot be made or written."""
+    """A video cannot be read, or a result cannot be made."""
+
+
+class OutputError(PartitaError):
+    """A file cannot be written."""
 
 
 class NodesRejected(DeviceError):

@@ -15,10 +15,10 @@ from typing import IO, Any
 import numpy as np
 
 from partita.graph.errors import VideoError
+from partita.graph.files import writing, written_whole
 from partita.graph.ir import Array
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
-from partita.video.files import writing, written_whole
 from partita.video.interrupts import uninterrupted
 from partita.video.source import Frame
 from partita.video.tasks.task import Record

@@ -10,8 +10,8 @@ from partita.cli.demo.scene import FPS, LABELS, Scene
 from partita.cli.plan_report import print_plan
 from partita.cli.run_report import run_with_progress
 from partita.devices.bm import toolchain
+from partita.graph.files import write_whole, writing, written_whole
 from partita.video.encode import Encoder
-from partita.video.files import writing, written_whole
 from partita.video.job import Job, Settings
 from partita.video.sinks import Destination
 from partita.video.tasks.heatmap import iou
@@ -55,8 +55,7 @@ def run_demo(folder: Path) -> None:
         "modelled_fps": summary.plan.predicted_fps,
         "measured_fps_with_simulators": summary.fps,
     }
-    with written_whole(folder / "summary.json") as scratch, writing(folder / "summary.json"):
-        scratch.write_text(json.dumps(facts, indent=2) + "\n")
+    write_whole(folder / "summary.json", json.dumps(facts, indent=2) + "\n")
     console(stderr=False).print(
         f"\nRecall {found / known:.1%}: {found} of the clip's {known} boxes found, {reported - found} false.",
         style="bold",

@@ -20,6 +20,8 @@ class BmDevice(Device):
 
     def __init__(self, name: str) -> None:
         _, kind, *target = name.lower().split(":", 3)
+        if kind.isdigit():
+            raise DeviceError(f"{name}: Partita does not drive Sophgo cards. Use bm:sim or bm:emu.")
         self.name, self._target = name, targets.Target(*target)
         if kind == "emu":
             self._worker = None

@@ -12,9 +12,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
 from partita.graph.errors import DeviceError, brief
+from partita.graph.files import cache_folder
 
 VERSION = "1.30.2"
 WHEEL_SHA256 = "542807361c9eeb0777a7bd35e501d8c71cce767e4bce021a3cb3a7c25c35f909"
@@ -46,8 +45,7 @@ Progress = Callable[[str, int, int], None]
 
 
 def home() -> Path:
-    cache = os.environ.get("PARTITA_CACHE_DIR") or platformdirs.user_cache_dir("partita")
-    return Path(cache).absolute() / f"tpu-mlir-{VERSION}"
+    return cache_folder(f"tpu-mlir-{VERSION}")
 
 
 def platform_problem() -> str | None:

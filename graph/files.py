@@ -1,11 +1,20 @@
-"""Output files that appear whole or not at all."""
+"""Files that appear whole or not at all, and the folder for those that can be made again."""
 
 import contextlib
+import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from partita.graph.errors import VideoError
+import platformdirs
+
+from partita.graph.errors import OutputError
+
+
+def cache_folder(name: str) -> Path:
+    """Where one kind of cached thing is kept. The folder may not exist yet."""
+    root = os.environ.get("PARTITA_CACHE_DIR") or platformdirs.user_cache_dir("partita")
+    return Path(root).absolute() / name
 
 
 @contextlib.contextmanager
@@ -15,7 +24,7 @@ def written_whole(path: Path) -> Iterator[Path]:
     scratch = target.with_name(f".partita-{secrets.token_hex(4)}.part")
     with writing(path):
         if target.exists() and not target.is_file():
-            raise VideoError(f"Cannot write {path}: it is not a regular file. Choose another name.")
+            raise OutputError(f"Cannot write {path}: it is not a regular file. Choose another name.")
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch(exist_ok=False)
     try:
@@ -27,10 +36,15 @@ def written_whole(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, content: str | bytes) -> None:
+    with written_whole(path) as scratch, writing(path):
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 @contextlib.contextmanager
 def writing(path: Path | str) -> Iterator[None]:
     """Name `path` in whatever the system refuses inside the block."""
     try:
         yield
     except OSError as error:
-        raise VideoError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error
