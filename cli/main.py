@@ -9,6 +9,7 @@ import typer
 from partita.cli import devices, plan, run, setup
 from partita.cli.console import Exit, log_to_stderr, say
 from partita.cli.demo import command as demo
+from partita.cli.option_groups import with_option_groups
 from partita.graph.errors import PartitaError
 
 app = typer.Typer(
@@ -20,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo.demo, run.run, plan.plan, devices.devices, setup.setup):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 
 
 def main() -> None:
