@@ -2,16 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.core
 	$(BIN)/partita demo
 
 # Sophgo's toolchain is fetched wherever it can run. Elsewhere its tests are skipped.
-test: $(VENV)/.dev
+test test-slow: $(VENV)/.dev
 	$(BIN)/python -c "from partita.devices.bm.toolchain import platform_problem as p; exit(not p())" \
 		|| $(BIN)/partita setup bm
-	$(BIN)/pytest
+	$(BIN)/pytest $(if $(filter test-slow,$@),-m slow -rP)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

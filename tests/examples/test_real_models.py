@@ -5,7 +5,6 @@ import json
 import sys
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
@@ -13,7 +12,8 @@ import partita
 from examples import resnet18
 from tests.support.clips import read_clip
 from tests.support.command import partita_command
-from tests.support.downloads import fetch, unavailable
+from tests.support.downloads import fetch
+from tests.support.models import real_model
 from tests.support.oracle import cosine, reference_session
 
 DEVICES = ["fpga:sim", "bm:sim", "cpu"]
@@ -54,10 +54,7 @@ def test_centerface_finds_and_boxes_the_face(tmp_path):
     assert run.returncode == 0
     assert "Planned again" not in run.stderr
 
-    model = onnx.load(path)
-    for value in (model.graph.input[0], *model.graph.output):
-        value.type.tensor_type.ClearField("shape")
-    session, found = reference_session(model), []
+    session, found = reference_session(real_model("centerface")), []
     frames = zip(run.stdout.splitlines(), read_clip(clip), read_clip(tmp_path / "face.mp4"), strict=True)
     for line, (_, rgb), (_, drawn) in frames:
         boxes = [item["box"] for item in json.loads(line)["detections"]]
@@ -72,16 +69,9 @@ def test_centerface_finds_and_boxes_the_face(tmp_path):
     assert np.mean(found) >= 0.95
 
 
-@pytest.fixture(scope="module")
-def resnet():
-    try:
-        return resnet18.build_resnet18()
-    except OSError as error:
-        return unavailable(f"cannot download ResNet-18: {error}")
-
-
 @pytest.mark.usefixtures("bm_toolchain")
-def test_resnet18_keeps_its_logits(resnet):
+def test_resnet18_keeps_its_logits():
+    resnet = real_model("resnet18")
     plan = partita.partition(partita.load(resnet), DEVICES)
     assert devices_with_convolutions(plan) == set(DEVICES)
     frames = itertools.islice(partita.video.read(fetch("bikes.mp4")), 0, None, 25)
@@ -95,8 +85,8 @@ def test_resnet18_keeps_its_logits(resnet):
     assert min(cosines) >= 0.98
 
 
-@pytest.mark.usefixtures("resnet")
 def test_the_resnet18_example_sees_the_bicycles(monkeypatch, capsys):
+    real_model("resnet18")  # skips the test if the weights cannot be had
     monkeypatch.setattr(sys, "argv", ["resnet18.py", str(fetch("bikes.mp4"))])
     resnet18.main()
     lines = capsys.readouterr().out.splitlines()
