@@ -1,53 +1,90 @@
 """The types and shapes of one node's outputs."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import onnx
 
 from partita.graph.errors import ModelError, brief
 from partita.graph.evaluate import Session
-from partita.graph.ir import Graph, Node, Value, format_shape
+from partita.graph.export import with_shapes_hidden
+from partita.graph.ir import Array, Graph, Node, Value, bodies, format_shape
+from partita.graph.limits import check_size
 
 # Constants that decide a shape (axes, sizes, pads) are short. Weights need not be copied for inference.
 _LONGEST_SHAPE_OPERAND = 1024
+_SIZED_BY_FLOATS = {"OneHot", "Range", "Resize", "Upsample"}
+# ONNX refuses operands of these that onnxruntime runs: bounds of shape (1,), and int32 axes.
+_JUDGED_TOO_STRICTLY = {"Range": "should be scalars", "Pad": "type mismatch"}
 # Before this opset ONNX counted a ceil_mode window that starts in the padding, which onnxruntime never runs.
 _POOLS_MENDED_IN = 22
 
 
-def infer_outputs(graph: Graph, node: Node) -> list[Value]:
-    """Infer what `node` writes from the values and constants that it reads in `graph`."""
-    types = _ask_onnx(graph, node)
-    values = [Value.from_onnx(name, types.get(name, onnx.TypeProto())) for name in node.writes]
-    if all(value.is_typed for value in values):
-        return values if node.domain else _mended(graph, node, values)
-    alone = graph.subgraph([node], node.writes)
+class Inference:
+    """Answers for one graph, whose values may be filled in meanwhile. A layer's twins cost nothing."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._answers: dict[Hashable, list[Value]] = {}
+
+    def outputs(self, node: Node) -> list[Value]:
+        """What `node` writes, given the values and constants that it reads."""
+        operands = _shape_operands(self._graph, node)
+        read = [self._graph.values[name] for name in node.inputs if name]
+        if node.captures or any(value.dtype is None for value in read):
+            return _infer(self._graph, node, operands)
+        types = ((v.dtype, v.shape, operands[v.name].tobytes() if v.name in operands else None) for v in read)
+        if (answer := self._answers.get(key := (node.signature, *types))) is None:
+            answer = self._answers[key] = _infer(self._graph, node, operands)
+        return [
+            Value(name, v.dtype, v.shape, v.container) for name, v in zip(node.writes, answer, strict=True)
+        ]
+
+
+def _shape_operands(graph: Graph, node: Node) -> dict[str, Array]:
+    kinds = "iuf" if node.domain or node.captures or node.op in _SIZED_BY_FLOATS else "iu"
+    arrays = {name: graph.constants[name] for name in node.reads if name in graph.constants}
+    return {k: v for k, v in arrays.items() if v.size <= _LONGEST_SHAPE_OPERAND and v.dtype.kind in kinds}
+
+
+def _infer(graph: Graph, node: Node, operands: Mapping[str, Array]) -> list[Value]:
+    try:
+        values = _ask_onnx(graph, node, operands)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        complaint = _JUDGED_TOO_STRICTLY.get(node.op)
+        if not (bodies(node.attributes) or (complaint and complaint in str(error))):
+            raise _misfit(graph, node, brief(error)) from error
+        values = _ask_onnxruntime(with_shapes_hidden(graph.subgraph([node], node.writes)))
+    if not all(value.is_typed for value in values):
+        values = _ask_onnxruntime(graph.subgraph([node], node.writes))
+    elif not node.domain:
+        values = _mended(graph, node, values)
+    for value in values:
+        check_size(value)
+    return values
+
+
+def _ask_onnx(graph: Graph, node: Node, operands: Mapping[str, Array]) -> list[Value]:
+    version = graph.opsets.get(node.domain, 1)
+    if node.op in ("MaxPool", "AveragePool", "LpPool") and node.attrs.get("ceil_mode"):
+        version = max(version, _POOLS_MENDED_IN)
+    found = {}
+    if onnx.defs.has(node.op, version, node.domain):
+        schema = onnx.defs.get_schema(node.op, version, node.domain)
+        if not schema.deprecated:
+            data = {name: onnx.numpy_helper.from_array(array, name) for name, array in operands.items()}
+            types = {name: graph.values[name].to_onnx().type for name in node.reads}
+            found = onnx.shape_inference.infer_node_outputs(
+                schema, node.to_onnx(), types, data, opset_imports=graph.opset_ids
+            )
+    return [Value.from_onnx(name, found.get(name, onnx.TypeProto())) for name in node.writes]
+
+
+def _ask_onnxruntime(alone: Graph) -> list[Value]:
     try:
         return Session(alone, optimise=False).output_values()
     except ModelError as error:
-        raise ModelError(f"Node {node} is not an op that can be run. {error}") from error
-
-
-def _ask_onnx(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
-    version = graph.opsets.get(node.domain, 1)
-    if node.op in ("MaxPool", "AveragePool") and node.attrs.get("ceil_mode"):
-        version = max(version, _POOLS_MENDED_IN)
-    if not onnx.defs.has(node.op, version, node.domain):
-        return {}
-    schema = onnx.defs.get_schema(node.op, version, node.domain)
-    if schema.deprecated:
-        return {}
-    data = {
-        name: onnx.numpy_helper.from_array(graph.constants[name], name)
-        for name in node.reads
-        if name in graph.constants and graph.constants[name].size <= _LONGEST_SHAPE_OPERAND
-    }
-    types = {name: graph.values[name].to_onnx().type for name in node.reads}
-    try:
-        return onnx.shape_inference.infer_node_outputs(
-            schema, node.to_onnx(), types, data, opset_imports=graph.opset_ids
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise _misfit(graph, node, brief(error)) from error
+        raise ModelError(f"Node {alone.nodes[0]} is not an op that can be run. {error}") from error
 
 
 def _mended(graph: Graph, node: Node, results: list[Value]) -> list[Value]:

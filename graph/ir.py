@@ -1,7 +1,7 @@
 """Values, nodes, and the graph that holds them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -67,6 +67,11 @@ class Value:
         return self.dtype is not None and self.dtype == np.float32
 
     @property
+    def is_native(self) -> bool:
+        """Whether numpy itself has the type. Others, such as bfloat16, cannot go in or out of onnxruntime."""
+        return self.dtype is not None and self.dtype.isbuiltin != 2  # 2 marks another library's type
+
+    @property
     def dims(self) -> tuple[int, ...]:
         """The shape, with 1 for each size that is not fixed. Exact if the value is static."""
         return tuple(size if isinstance(size, int) else 1 for size in self.shape or ())
@@ -121,6 +126,12 @@ class Node:
     @cached_property
     def writes(self) -> tuple[str, ...]:
         return tuple(name for name in self.outputs if name)
+
+    @property
+    def signature(self) -> Hashable:
+        """All but the names. Nodes with equal signatures and no captures compute the same function."""
+        present = tuple(map(bool, self.inputs)), tuple(map(bool, self.outputs))
+        return self.op, self.domain, present, *(item.SerializeToString() for item in self.attributes)
 
     def input(self, position: int) -> str:
         """The name of an optional input, or ""."""
@@ -254,6 +265,9 @@ def add_value_edge(dag: "nx.DiGraph[str]", source: str, target: str, value: str)
 
 def sort_nodes(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """Dependency order, as close to the given order as can be."""
+    written_at = {name: index for index, node in enumerate(nodes) for name in node.writes}
+    if all(written_at.get(name, -1) < index for index, node in enumerate(nodes) for name in node.reads):
+        return tuple(nodes)
     dag = link_nodes(nodes)
     position = {node.name: index for index, node in enumerate(nodes)}
     try:
@@ -265,9 +279,14 @@ def sort_nodes(nodes: Sequence[Node]) -> tuple[Node, ...]:
 
 def unique_name(wanted: str, taken: set[str]) -> str:
     """`wanted`, numbered if it is taken. The answer is added to `taken`."""
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}_{number}"
+    name = wanted
+    if name in taken:
+        # Doubling and then halving finds a free number quickly, however many nodes want the same name.
+        used, free = 1, 2
+        while f"{wanted}_{free}" in taken:
+            used, free = free, 2 * free
+        while (middle := (used + free) // 2) > used:
+            used, free = (middle, free) if f"{wanted}_{middle}" in taken else (used, middle)
+        name = f"{wanted}_{free}"
     taken.add(name)
     return name
