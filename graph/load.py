@@ -1,68 +1,65 @@
-"""Reading an ONNX model into a graph."""
+"""Reading an ONNX or Paddle model into a graph."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 
 from partita.graph.errors import ModelError, brief
-from partita.graph.ir import Array, Graph, Node, Value, bodies, sort_nodes, unique_name
+from partita.graph.importing import paddle
+from partita.graph.importing.functions import inlined_nodes
+from partita.graph.importing.onnx_files import external_tensors, read_onnx
+from partita.graph.importing.weights import constant_of, initializers
+from partita.graph.ir import Graph, Node, Value, bodies, sort_nodes, unique_name
 from partita.graph.passes.bind_shapes import Shapes, bind_shapes
 
 
 def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None = None) -> Graph:
-    """Read an ONNX model, infer its shapes, fold its constants and drop its dead nodes.
+    """Read a model, infer its shapes, fold its constants and drop its dead nodes.
 
+    `model` is an ONNX file or proto, or a Paddle inference model's folder or file.
     `shapes` replaces the declared shapes of the inputs that it names, fixed sizes included.
     """
     if isinstance(model, onnx.ModelProto):
         proto, name = model, model.graph.name or "model"
+        if tensor := next(external_tensors(model), None):
+            raise ModelError(
+                f"The model {name!r} keeps the weights {tensor.name!r} in another file, which was not read. "
+                "Give the model's path instead."
+            )
     elif isinstance(model, str | os.PathLike):
-        proto, name = _read(Path(model)), Path(model).stem
+        proto, name = _read(Path(model))
     else:
         raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"The model {name!r} is empty or cut short: it has no outputs or no opset.")
     try:
-        graph = _convert(onnx.inliner.inline_local_functions(proto) if proto.functions else proto, name)
-    except (ValueError, TypeError, KeyError, RuntimeError, OSError, onnx.checker.ValidationError) as error:
+        graph = _convert(proto, name)
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise ModelError(f"The model {name!r} is corrupt: {brief(error)}. Export it again.") from error
     return bind_shapes(graph, shapes or {})
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path) -> tuple[onnx.ModelProto, str]:
     try:
-        if path.is_file() and path.stat().st_size == 0:
-            raise ModelError(f"The model {path} is an empty file. Export or download it again.")
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        if program := paddle.find_program(path):
+            return paddle.read_paddle(program), paddle.model_name(program)
+        return read_onnx(path), path.stem
     except OSError as error:
-        raise ModelError(f"Cannot read the model {path}: {error.strerror}.") from error
-    except ModelError:
-        raise
-    except Exception as error:  # protobuf's errors depend on its back end
-        raise ModelError(
-            f"{path} is not an ONNX model, or is corrupt. Export or download it again."
-        ) from error
-    try:
-        onnx.load_external_data_for_model(proto, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"Cannot read the weights that {path} keeps beside it: {brief(error)}") from error
-    return proto
+        raise ModelError(f"Cannot read the model {path}: {brief(error)}") from error
 
 
 def _convert(model: onnx.ModelProto, name: str) -> Graph:
     body = model.graph
-    if body.sparse_initializer:
-        raise ModelError(f"The model {name!r} has sparse weights. Export it with dense ones.")
-    constants = {tensor.name: _array(tensor) for tensor in body.initializer}
-    protos = []
-    for proto in body.node:
-        if proto.op_type == "Constant" and [item.name for item in proto.attribute] == ["value"]:
-            constants[proto.output[0]] = _array(proto.attribute[0].t)
-        else:
+    constants, protos = initializers(body), []
+    for proto in inlined_nodes(model, name):
+        if (array := constant_of(proto)) is None:
             protos.append(proto)
+        else:
+            constants[proto.output[0]] = array
+    for array in constants.values():
+        array.flags.writeable = False  # weights are shared between nodes, graphs and plans
     nodes = _nodes(protos)
     inputs = [Value.from_onnx(item.name, item.type) for item in body.input if item.name not in constants]
     values = {value.name: value for value in inputs} | {k: Value.of(k, v) for k, v in constants.items()}
@@ -71,24 +68,19 @@ def _convert(model: onnx.ModelProto, name: str) -> Graph:
             if output in values:
                 raise ModelError(f"Node {node} writes {output!r}, which the model already has.")
             values[output] = Value(output)
+    imports = [item for owner in (*model.functions, model) for item in owner.opset_import]
     graph = Graph(
         nodes=sort_nodes(nodes),
         inputs=tuple(value.name for value in inputs),
         outputs=tuple(dict.fromkeys(item.name for item in body.output)),
         values=values,
         constants=constants,
-        opsets={"": 1} | {_domain(item.domain): item.version for item in model.opset_import},
+        opsets={"": 1} | {_domain(item.domain): item.version for item in imports},
         name=name,
     )
     _check_text(graph)
     _check_links(graph)
     return graph
-
-
-def _array(tensor: onnx.TensorProto) -> Array:
-    array = onnx.numpy_helper.to_array(tensor)
-    array.flags.writeable = False  # weights are shared between nodes, graphs and plans
-    return array
 
 
 def _nodes(protos: list[onnx.NodeProto]) -> list[Node]:
@@ -123,6 +115,7 @@ def _domain(name: str) -> str:
 def _captures(node: onnx.NodeProto) -> Iterator[str]:
     for body in bodies(node.attribute):
         local = {"", *(item.name for item in body.input), *(item.name for item in body.initializer)}
+        local.update(item.values.name for item in body.sparse_initializer)
         local.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in (*inner.input, *_captures(inner))]
         yield from (name for name in (*read, *(item.name for item in body.output)) if name not in local)
@@ -144,7 +137,9 @@ def _check_links(graph: Graph) -> None:
     for node in graph.nodes:
         for name in node.reads:
             if name not in graph.values:
-                raise ModelError(f"Node {node} reads {name!r}, which nothing in the model provides.")
+                raise ModelError(
+                    f"Node {node} reads {name!r}, which nothing in the model provides. Export it again."
+                )
     for name in graph.outputs:
         if name not in graph.values:
             raise ModelError(f"Nothing in the model provides its output {name!r}.")

@@ -1,0 +1,82 @@
+"""Reading an ONNX file, and the weights that it keeps beside it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+
+from partita.graph.errors import ModelError
+from partita.graph.importing.file_kinds import not_onnx, refuse_other_formats
+from partita.graph.ir import Value, bodies
+from partita.graph.limits import LARGEST_FILE_BYTES, too_deep
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    refuse_other_formats(path)
+    if path.stat().st_size > LARGEST_FILE_BYTES:
+        raise ModelError(
+            f"{path} is over 2 GiB, which is the limit for an ONNX file. Export it with external data."
+        )
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except Exception as error:  # protobuf's errors depend on its back end
+        raise too_deep(str(path)) if "depth" in str(error).lower() else not_onnx(path) from error
+    if not model.HasField("graph"):
+        raise not_onnx(path)
+    for tensor in external_tensors(model):
+        _read_external(tensor, path)
+    return model
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The tensors, wherever in the model they stand, whose data is in another file."""
+    graphs = [model.graph]
+    nodes = [node for function in model.functions for node in function.node]
+    attributes = [item for function in model.functions for item in function.attribute_proto]
+    tensors: list[onnx.TensorProto] = []
+    sparse: list[onnx.SparseTensorProto] = []
+    while graphs:
+        for graph in graphs:
+            tensors += graph.initializer
+            sparse += graph.sparse_initializer
+            nodes += graph.node
+        attributes += [item for node in nodes for item in node.attribute]
+        tensors += [item.t for item in attributes if item.HasField("t")]
+        sparse += [item.sparse_tensor for item in attributes if item.HasField("sparse_tensor")]
+        graphs, nodes, attributes = bodies(attributes), [], []
+    tensors += [part for item in sparse for part in (item.values, item.indices)]
+    return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _read_external(tensor: onnx.TensorProto, model: Path) -> None:
+    """ONNX's own reader refuses every link, but hub caches and version control tools make models of links."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    about = f"The model {model} keeps the weights {tensor.name!r} in {location!r}"
+    try:
+        path = Path(os.path.realpath(model.parent / location))
+        if not any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+            raise ModelError(f"{about}, which is outside its folder. Export it with its weights beside it.")
+        if not path.is_file():
+            raise ModelError(f"{about}, which is missing. Copy that file along with the model.")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", _stored_bytes(tensor, size - offset)))
+        if not 0 <= offset <= offset + length <= size:
+            refuse_other_formats(path, "a weights file")
+            raise ModelError(f"{about}, which is too short for them. Copy or download that file again.")
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except OSError as error:
+        raise ModelError(f"{about}, which cannot be read: {error.strerror}.") from error
+    except (ValueError, TypeError, KeyError) as error:
+        raise ModelError(f"{about}, but its record of them is corrupt. Export it again.") from error
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def _stored_bytes(tensor: onnx.TensorProto, rest: int) -> int:
+    """For a record that gives no length. A type that may be packed can be shorter than its array."""
+    value = Value(tensor.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims))
+    return value.nbytes if value.is_native else min(value.nbytes, rest)
