@@ -8,6 +8,10 @@ from partita.graph.errors import InputError, brief, listing, suggestion
 from partita.graph.ir import Array, Graph, Value, format_shape
 
 
+class Handed(dict[str, Array]):
+    """A batch whose maker will not write to its arrays again, so that they need no copy."""
+
+
 def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
     """A checked copy, in the model's order. The caller may refill its own arrays at once."""
     if not isinstance(batch, Mapping):
@@ -24,14 +28,15 @@ def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
         raise InputError(
             f"The batch lacks {listing(missing)}. The model's inputs are {listing(graph.inputs)}."
         )
-    return {name: _checked(graph.values[name], batch[name]) for name in graph.inputs}
+    copy = None if isinstance(batch, Handed) else True
+    return {name: _checked(graph.values[name], batch[name], copy) for name in graph.inputs}
 
 
-def _checked(value: Value, given: Array) -> Array:
+def _checked(value: Value, given: Array, copy: bool | None) -> Array:
     if value.dtype is None:
         return given  # a sequence or an optional, which onnxruntime checks
     try:
-        array = np.array(given, order="C")
+        array = np.array(given, order="C", copy=copy)
     except (ValueError, TypeError) as error:
         raise InputError(f"The input {value.name!r} is not an array: {brief(error)}") from error
     if array.dtype != value.dtype:

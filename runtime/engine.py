@@ -13,7 +13,8 @@ from partita.graph.errors import InputError, PlanError
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
 from partita.runtime.executor import Arrays, Executor
-from partita.scheduler.lanes import run_to_end
+from partita.runtime.faults import FaultPolicy, OnDeviceFailure
+from partita.scheduler.lanes import run_to_end, wait
 from partita.scheduler.statistics import Recorder, Span, Statistics
 from partita.scheduler.streams import Streams
 
@@ -27,10 +28,19 @@ class Engine:
 
     `max_in_flight` bounds how many batches a `map` or `stream` holds: by default two for each segment and
     lane plus two, and 32 at most. `trace` is called, on the lane's thread, with each `Span` of work.
+
+    A device that raises an error, or whose call takes over `device_timeout_s`, fails its batch. With
+    `on_device_failure="fallback"` it is taken out instead, and its batches run again on a new plan.
     """
 
     def __init__(
-        self, plan: Plan, *, max_in_flight: int | None = None, trace: Callable[[Span], object] | None = None
+        self,
+        plan: Plan,
+        *,
+        max_in_flight: int | None = None,
+        trace: Callable[[Span], object] | None = None,
+        on_device_failure: OnDeviceFailure = "error",
+        device_timeout_s: float | None = None,
     ) -> None:
         if not isinstance(plan, Plan):
             raise PlanError(
@@ -39,7 +49,8 @@ class Engine:
         if max_in_flight is not None and not (isinstance(max_in_flight, Integral) and max_in_flight >= 1):
             raise PlanError(f"max_in_flight must be a count of 1 or more, not {max_in_flight!r}.")
         self._recorder = Recorder(trace)
-        self._executor = Executor(plan, self._recorder)
+        self._executor = Executor(plan, self._recorder, FaultPolicy(on_device_failure, device_timeout_s))
+        self._lanes = {device.name: device.lanes for device in plan.request.all_devices}
         self._streams = Streams(self._executor.submit, partial(_bound, self._executor, max_in_flight))
         # On a new thread, since the collector may run on one of the lanes that `close` waits for.
         self._when_dropped = weakref.finalize(self, threading.Thread(target=self._executor.close).start)
@@ -52,13 +63,11 @@ class Engine:
 
     @property
     def statistics(self) -> Statistics:
-        return self._recorder.statistics(
-            {device.name: device.lanes for device in self.plan.request.all_devices}
-        )
+        return self._recorder.statistics(self._lanes)
 
     def run(self, batch: Batch) -> Arrays:
         """One batch's outputs, in the model's own order, dtypes and layout. Any thread may call it."""
-        self._executor.start()
+        self._executor.start().result()
         future: Future[Arrays] = Future()
         self._executor.submit(batch, future)
         return future.result()
@@ -69,7 +78,7 @@ class Engine:
         An error, from the source or from a batch, comes after the results before it and ends the iteration.
         """
         _check_source(batches, Iterable)
-        self._executor.start()
+        self._executor.start().result()
         yield from self._streams.map(batches)
 
     @asynccontextmanager
@@ -78,7 +87,7 @@ class Engine:
     ) -> AsyncIterator[AsyncIterator[Arrays]]:
         """`map` for asyncio and trio: `async with engine.stream(batches) as results`."""
         _check_source(batches, Iterable, AsyncIterable)
-        await run_to_end(self._executor.start)
+        await self._started()
         async with self._streams.stream(batches) as results:
             yield results
 
@@ -90,7 +99,7 @@ class Engine:
 
     def __enter__(self) -> Self:
         try:
-            self._executor.start()
+            self._executor.start().result()
         except BaseException:
             self.close()
             raise
@@ -101,7 +110,7 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         try:
-            await run_to_end(self._executor.start)
+            await self._started()
         except BaseException:
             await run_to_end(self.close)
             raise
@@ -109,6 +118,10 @@ class Engine:
 
     async def __aexit__(self, *exception: object) -> None:
         await run_to_end(self.close)
+
+    async def _started(self) -> None:
+        await wait(started := self._executor.start())
+        started.result()
 
 
 def _bound(executor: Executor, asked: int | None) -> int:

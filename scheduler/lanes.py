@@ -7,6 +7,7 @@ next lane, which costs a small part of a round trip through an event loop.
 import asyncio
 import contextlib
 import itertools
+import logging
 import math
 import queue
 import threading
@@ -18,6 +19,9 @@ import anyio
 import anyio.lowlevel
 
 T = TypeVar("T")
+
+_ABANDONED = "abandoned partita"
+_log = logging.getLogger("partita")
 
 
 class Lane:
@@ -46,16 +50,41 @@ class Lane:
         self.post(job)
         return future
 
-    def close(self, timeout_s: float | None = None) -> None:
-        """Finish the queued jobs and stop. After `timeout_s` the thread is left to stop by itself."""
+    def queued(self) -> list[float]:
+        """The priorities of the jobs that wait."""
+        with self._jobs.mutex:
+            return [priority for priority, _, _ in self._jobs.queue]
+
+    def stop(self) -> None:
+        """Have the thread end once the queued jobs are done."""
         self._jobs.put((math.inf, next(self._order), None))
-        if threading.current_thread() is not self._thread:
+
+    def close(self, timeout_s: float | None = None) -> None:
+        """Finish the queued jobs and stop. After `timeout_s` the lane is abandoned."""
+        self.stop()
+        if threading.current_thread() is not self._thread and not self._thread.name.startswith(_ABANDONED):
             self._thread.join(timeout_s)
+            if self._thread.is_alive():
+                self.abandon()
+                _log.warning(
+                    "A call on the lane %r has not returned, and cannot be stopped. Its thread is abandoned, "
+                    "and ends when the call or the process does.",
+                    self.name,
+                )
+
+    def abandon(self) -> None:
+        """Nobody will wait for the thread any more."""
+        self._thread.name = f"{_ABANDONED} {self.name}"
 
     def _work(self) -> None:
         while (job := self._jobs.get()[2]) is not None:
             job()
             del job  # it holds a batch's tensors
+
+
+def any_abandoned() -> bool:
+    """Whether a thread of this process is still in a call that could not be stopped."""
+    return any(thread.name.startswith(_ABANDONED) for thread in threading.enumerate())
 
 
 def settle(future: Future[T], outcome: T | BaseException) -> None:

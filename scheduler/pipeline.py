@@ -6,21 +6,37 @@ returns to a device drains instead of filling up. No queue is bounded, since a s
 would throttle the pipeline: the caller bounds the batches in flight instead.
 """
 
-import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from partita.graph.errors import DeviceError, NodesRejected, brief
+from partita.graph.errors import DeviceError, InputError, NodesRejected, PartitaError, brief
 from partita.graph.ir import Array
 from partita.scheduler.lanes import Lane
 from partita.scheduler.statistics import Phase, Recorder, Span
 
 Tensors = dict[Hashable, Array]
+
+
+class DeviceFailure(DeviceError):
+    """A device raised an error, or passed its timeout."""
+
+    def __init__(self, device: str, what: str, where: str = "") -> None:
+        self.device, self.what, self.where = device, what, where
+        super().__init__(device, what, where)
+
+    def at(self, where: str) -> "DeviceFailure":
+        """The same failure, naming the batch or frame that it struck."""
+        failure = DeviceFailure(self.device, self.what, where)
+        failure.__cause__ = self.__cause__
+        return failure
+
+    def __str__(self) -> str:
+        return f"{self.device} {self.what}" + (f" ({self.where})" if self.where else "")
 
 
 @dataclass(frozen=True)
@@ -81,22 +97,31 @@ class Pipeline:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._lock = threading.Lock()
-        self._numbers = itertools.count()
+        self._calls: dict[Lane, tuple[float, int, Stage, Replica, Step]] = {}  # under way, and since when
 
     def submit(
         self,
+        number: int,
         program: Program,
         inputs: Tensors,
         wanted: Callable[[], bool],
         done: Callable[[Tensors | BaseException], None],
     ) -> None:
-        """Start a batch. Once `wanted` is false its steps are skipped.
+        """Start a batch. Lower numbers go first. Once `wanted` is false its steps are skipped.
 
         `done` gets the results or the first error, exactly once, when no lane works on the batch any more.
         """
         needs, uses = dict(program.needs), dict(program.uses)
-        batch = _Batch(next(self._numbers), program, wanted, done, time.perf_counter(), needs, uses, {})
+        batch = _Batch(number, program, wanted, done, time.perf_counter(), needs, uses, {})
         self._advance(batch, inputs, program.sources)
+
+    def overdue(self, timeout_s: float) -> Iterator[tuple[Lane, list[float], DeviceFailure]]:
+        """Each lane whose call has taken this long, and the numbers of the batches that it holds up."""
+        now_s = time.perf_counter()
+        for lane, (start_s, number, stage, replica, step) in self._calls.copy().items():
+            if now_s - start_s >= timeout_s:
+                what = f"failed to {step.phase} {stage.name}: it passed its timeout of {timeout_s:g} s"
+                yield lane, [number, *lane.queued()], DeviceFailure(replica.device, what)
 
     def _advance(self, batch: _Batch, made: Tensors, ready: Sequence[Stage] = ()) -> None:
         """Take in what a stage has made, and start the stages that waited for it."""
@@ -136,7 +161,11 @@ class Pipeline:
         try:
             if batch.error is None:
                 start_s = time.perf_counter()
-                payload = step.work(payload)
+                self._calls[step.lane] = start_s, batch.number, stage, replica, step
+                try:
+                    payload = step.work(payload)
+                finally:
+                    del self._calls[step.lane]
                 end_s = time.perf_counter()
                 span = Span(
                     batch.number, stage.name, replica.device, step.lane.name, step.phase, start_s, end_s
@@ -160,10 +189,12 @@ class Pipeline:
             batch.error = batch.error or error
 
 
-def device_failure(error: BaseException, device: str, action: str) -> DeviceError:
+def device_failure(error: BaseException, device: str, action: str) -> PartitaError:
     """What a device raised, as an error that says where."""
     if isinstance(error, NodesRejected):
         return error
-    failure = DeviceError(f"{device} failed to {action}: {brief(error, 600)}")
+    what = f"failed to {action}: {brief(error, 600)}"
+    # A batch that a device cannot take is no fault of the device's.
+    failure = InputError(f"{device} {what}") if isinstance(error, InputError) else DeviceFailure(device, what)
     failure.__cause__ = error
     return failure

@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-Phase = Literal["convert", "prepare", "dispatch", "collect"]
+Phase = Literal["convert", "prepare", "dispatch", "collect", "decode", "preprocess", "postprocess"]
+"""The last three are those of a video job, on the device "host"."""
 
 LATENCIES_KEPT = 10_000
 
@@ -73,5 +74,5 @@ class Recorder:
     def statistics(self, lanes: Mapping[str, int]) -> Statistics:
         with self._lock:
             elapsed_s = max(0.0, self._last_s - self._first_s)
-            busy = {name: x / lanes[name] / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
+            busy = {name: x / lanes.get(name, 1) / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
             return Statistics(self._batches, elapsed_s, percentiles(self._latencies_s), busy)

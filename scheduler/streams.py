@@ -18,13 +18,14 @@ import anyio
 
 from partita.graph.errors import PartitaError
 from partita.scheduler.lanes import Lane, run_to_end, settle, wait
+from partita.scheduler.pipeline import DeviceFailure
 
 T = TypeVar("T")
 Submit = Callable[[Any, Future[T]], None]
 """Starts work on an item, and sees to it that the future gets the outcome."""
 
 _CLOSED = "The stream or its engine was closed before the source had ended."
-_BLOCKED_SOURCE_S = 1.0  # how long to wait for a source that is in the middle of a read
+BLOCKED_SOURCE_S = 0.6  # how long to wait for a source that is in the middle of a read
 
 
 class _Exhausted(Exception):
@@ -39,6 +40,7 @@ class Window(Generic[T]):
         self._lock = threading.Lock()
         self._pending: deque[Future[T]] = deque()
         self._end: Exception | None = None  # what asking for more raises
+        self._taken = 0
 
     def __iter__(self) -> Iterator[T]:
         with contextlib.suppress(_Exhausted):
@@ -77,8 +79,11 @@ class Window(Generic[T]):
     def _take(self) -> T:
         with self._lock:
             future = self._pending.popleft()
-        if future.exception() is not None:
+        if (error := future.exception()) is not None:
             self._finish(_Exhausted())
+            if isinstance(error, DeviceFailure):
+                raise error.at(f"batch {self._taken}")
+        self._taken += 1
         return future.result()
 
 
@@ -92,7 +97,7 @@ class _Reader(Window[T]):
 
     def close(self) -> None:
         super().close()
-        self._lane.close(_BLOCKED_SOURCE_S)
+        self._lane.close(BLOCKED_SOURCE_S)
 
     def _read(self, future: Future[T]) -> None:
         if future.done():

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import partita
-from tests.support.probe import PATIENCE_S, Events, Probe, batch, number_of, through
+from tests.support.probe import PATIENCE_S, Events, Probe, batch, failing_at, number_of, through
 
 
 async def camera(count=None):
@@ -24,14 +24,6 @@ class Silent:
 
     async def __anext__(self):
         await anyio.sleep_forever()
-
-
-def failing_at(where, number):
-    def hook(*here):
-        if here == (where, number):
-            raise RuntimeError("the cable is loose")
-
-    return hook
 
 
 async def in_order(source):

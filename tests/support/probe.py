@@ -1,5 +1,6 @@
 """A device that lets a test watch, hold or break each phase of each batch."""
 
+import contextlib
 import threading
 from collections import defaultdict
 
@@ -58,6 +59,31 @@ class Events:
 
     def wait(self, key):
         assert self[key].wait(PATIENCE_S), f"{key} never happened"
+
+
+def failing_at(where, number):
+    def hook(*here):
+        if here == (where, number):
+            raise RuntimeError("the cable is loose")
+
+    return hook
+
+
+@contextlib.contextmanager
+def hanging_at(where, number):
+    """A hook that hangs until the block ends. The threads that were abandoned are then waited for."""
+    released = threading.Event()
+    try:
+        yield lambda *here: here == (where, number) and released.wait(PATIENCE_S)
+    finally:
+        released.set()
+        join_abandoned()
+
+
+def join_abandoned():
+    for thread in threading.enumerate():
+        if thread.name.startswith("abandoned"):
+            thread.join(PATIENCE_S)
 
 
 def through(*devices):

@@ -1,0 +1,77 @@
+"""What the engine does about a device that fails or hangs."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Literal, get_args
+
+from partita.devices.cpu.device import CpuDevice
+from partita.graph.errors import PlanError, suggestion
+from partita.graph.partition.request import Request
+from partita.scheduler.lanes import Lane
+
+OnDeviceFailure = Literal["error", "fallback"]
+
+_FALLBACK_TIMEOUT_S = 30.0
+_CHECK_EVERY_S = 0.1
+
+
+@dataclass(frozen=True)
+class FaultPolicy:
+    on_device_failure: OnDeviceFailure = "error"
+    device_timeout_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.on_device_failure not in (choices := get_args(OnDeviceFailure)):
+            raise PlanError(
+                f"on_device_failure must be 'error' or 'fallback', not {self.on_device_failure!r}."
+                + suggestion(self.on_device_failure, choices)
+            )
+        given: object = self.device_timeout_s
+        if given is not None and not (isinstance(given, Real) and float(given) > 0):
+            raise PlanError(f"A device's timeout must be over 0 seconds, not {given!r}.")
+
+    @property
+    def falls_back(self) -> bool:
+        return self.on_device_failure == "fallback"
+
+    @property
+    def timeout_s(self) -> float | None:
+        return self.device_timeout_s or (_FALLBACK_TIMEOUT_S if self.falls_back else None)
+
+    def takes_out(self, device: str) -> bool:
+        """The CPU stays, since it is what the others fall back on."""
+        return self.falls_back and device != CpuDevice.name
+
+
+def without_device(request: Request, name: str) -> Request:
+    devices = tuple(device for device in request.devices if device.name != name) or (CpuDevice(),)
+    pinned = [node for node, device in request.pins.items() if device == name]
+    return unpinned(replace(request, devices=devices), pinned)
+
+
+def unpinned(request: Request, nodes: Collection[str]) -> Request:
+    """The request with these nodes free to move, and with a CPU for those that no other device takes."""
+    freed = set(nodes)
+    pins = {node: device for node, device in request.pins.items() if node not in freed}
+    listed = any(device.name == CpuDevice.name for device in request.devices)
+    return replace(request, pins=pins, fallback=None if listed else request.fallback or CpuDevice())
+
+
+class Watchdog:
+    """Calls `check` several times a second, until it is closed."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._closed = threading.Event()
+        self._lane = Lane("watchdog")
+
+        def watch() -> None:
+            while not self._closed.wait(_CHECK_EVERY_S):
+                check()
+
+        self._lane.post(watch)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._lane.close()

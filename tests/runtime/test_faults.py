@@ -1,0 +1,145 @@
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import partita
+from partita.devices import NodesRejected
+from partita.graph.errors import InputError
+from tests.support.graphs import chain
+from tests.support.probe import Events, Probe, batch, failing_at, hanging_at, number_of, through
+
+FALLBACK = {"on_device_failure": "fallback"}
+
+
+def numbers(engine, count):
+    return [number_of(outputs) for outputs in engine.map(map(batch, range(count)))]
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(["prepare", "dispatch", "collect"]),
+    st.integers(0, 11),
+    st.text("abc", min_size=1, max_size=4),
+)
+def test_a_failed_device_is_taken_out_with_no_batch_lost_or_repeated(phase, number, route):
+    devices = {name: Probe(name, lanes=2) for name in route}
+    devices[route[-1]].hook = failing_at(phase, number)
+    with partita.Engine(through(*map(devices.get, route)), **FALLBACK) as engine:
+        assert numbers(engine, 12) == list(range(12))
+    assert route[-1] not in engine.plan.devices
+    kept = {f"n{index}": name for index, name in enumerate(route) if name != route[-1]}
+    assert kept.items() <= engine.plan.placement.items()
+    assert engine.statistics.batches == 12
+    assert not any(device.open for device in devices.values())
+
+
+def test_devices_fail_one_after_another_until_the_cpu_is_left(caplog):
+    devices = Probe("a", failing_at("compile", None)), Probe("b", failing_at("dispatch", 5))
+    with partita.Engine(through(*devices), **FALLBACK) as engine:
+        assert numbers(engine, 9) == list(range(9))
+    assert list(engine.plan.devices) == ["cpu"]
+    assert [message.split(":")[0][:20] for message in caplog.messages] == [
+        "a failed to compile ",
+        "b failed to dispatch",
+    ]
+
+
+def test_plans_for_other_shapes_lose_the_device_too():
+    plan = partita.partition(
+        partita.load(chain((1, "W"), "Abs")), [device := Probe("a", failing_at("dispatch", 1))]
+    )
+    with partita.Engine(plan, **FALLBACK) as engine:
+        engine.run({"x": np.zeros((1, 2), "f")})
+        engine.run({"x": np.ones((1, 3), "f")})
+        device.hook = lambda phase, number: phase == "close" or used.append(phase)
+        used = []
+        engine.run({"x": np.zeros((1, 2), "f")})
+    assert used == []
+
+
+@pytest.mark.parametrize("phase", ["prepare", "dispatch"])
+def test_a_hung_device_is_taken_out_and_its_lane_is_abandoned(phase, caplog):
+    with hanging_at(phase, 4) as hook:
+        hung, healthy = Probe("b", hook), Probe("a")
+        with partita.Engine(through(healthy, hung, healthy), device_timeout_s=0.3, **FALLBACK) as engine:
+            assert numbers(engine, 20) == list(range(20))
+        assert healthy.open == 0
+    assert f"b failed to {phase} s1: it passed its timeout of 0.3 s. Planned again without it" in caplog.text
+    assert "abandoned" in caplog.text
+    assert hung.open == 0
+
+
+def test_without_fallback_a_timeout_is_an_error_that_names_the_stage_and_batch():
+    with (
+        hanging_at("dispatch", 2) as hook,
+        partita.Engine(through(Probe("a", hook)), device_timeout_s=0.3) as engine,
+    ):
+        results = engine.map(map(batch, range(9)))
+        assert [number_of(next(results)) for _ in range(2)] == [0, 1]
+        with pytest.raises(partita.PartitaError, match=r"a failed to dispatch s0: .* 0.3 s \(batch 2\)"):
+            next(results)
+        with pytest.raises(partita.PartitaError, match="timeout"):
+            engine.run(batch(7))
+
+
+def test_closing_interrupts_a_device_that_can_be(caplog):
+    events = Events()
+
+    def hook(phase, number):
+        if (phase, number) == ("dispatch", 1):
+            events["hangs"].set()
+            events.wait("interrupted")
+
+    device = Probe("a", hook)
+    device.interrupt = events["interrupted"].set
+    with partita.Engine(through(device)) as engine:
+        next(results := engine.map(map(batch, range(9))))
+        events.wait("hangs")
+        results.close()
+    assert (events["interrupted"].is_set(), device.open) == (True, 0)
+
+
+@pytest.mark.asyncio
+async def test_a_compile_that_hangs_can_be_cancelled_and_is_freed_when_it_returns(caplog):
+    with hanging_at("compile", None) as hook:
+        device = Probe("a", hook)
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.1), partita.Engine(through(device)):
+                pass
+        assert "abandoned" in caplog.text
+    assert (device.open, [t for t in threading.enumerate() if "partita" in t.name]) == (0, [])
+
+
+def raising(error):
+    def hook(phase, number):
+        if (phase, number) == ("dispatch", 1):
+            raise error
+
+    return hook
+
+
+def test_a_bad_batch_costs_no_device():
+    plan = through(Probe("a", raising(InputError("it holds NaN"))))
+    with partita.Engine(plan, **FALLBACK) as engine, pytest.raises(partita.PartitaError, match="NaN"):
+        numbers(engine, 3)
+    assert engine.plan is plan
+
+
+def test_fallback_also_frees_a_pinned_node_that_its_device_rejects():
+    plan = through(Probe("a", raising(NodesRejected("a", ["n0"], "it overflows"))))
+    with partita.Engine(plan, **FALLBACK) as engine:
+        assert numbers(engine, 3) == [0, 1, 2]
+    assert engine.plan.placement == {"n0": "cpu"}
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [({"on_device_failure": "fall back"}, "Did you mean 'fallback'"), ({"device_timeout_s": 0}, "over 0")],
+)
+def test_a_bad_policy(option, cause):
+    with pytest.raises(partita.PartitaError, match=cause):
+        partita.Engine(through(Probe("a")), **option)
