@@ -11,9 +11,10 @@ from partita.graph.builder import GraphBuilder
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array
 from partita.graph.partition.segment import Format
+from partita.graph.passes.keep_channels_last import TO_NCHW, TO_NHWC
 
 _ELEMENT_TYPES = {"fp32": onnx.TensorProto.FLOAT, "fp16": onnx.TensorProto.FLOAT16}
-_PERMUTATION_TO = {"NHWC": (0, 2, 3, 1), "NCHW": (0, 3, 1, 2)}
+_PERMUTATION_TO = {"NHWC": TO_NHWC, "NCHW": TO_NCHW}
 
 
 def converter(source: Format, target: Format) -> Callable[[Array], Array]:

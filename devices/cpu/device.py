@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array, Graph, Node
@@ -19,6 +20,7 @@ _NODE_S = 2e-6
 class CpuDevice(Device):
     name = "cpu"
     shares_host = True
+    any_layout = True
     launch_s = 30e-6
 
     def offer(self, graph: Graph) -> Offer:
@@ -32,10 +34,19 @@ class HostExecutable(Executable):
     """Computes a graph on onnxruntime."""
 
     def __init__(self, graph: Graph, *, threads: int = 1) -> None:
-        self._session = Session(graph, threads=threads)
+        # onnxruntime would copy an input that only passes through, as a cancelled transpose's does.
+        passes = {
+            node.inputs[0]: node.outputs[0]
+            for node in graph.nodes
+            if node.op == "Identity" and node.inputs[0] in graph.inputs and node.outputs[0] in graph.outputs
+        }
+        self._passed = {output: name for name, output in passes.items() if graph.values[name].is_float32}
+        computed = tuple(name for name in graph.outputs if name not in self._passed)
+        self._session = Session(replace(graph, outputs=computed), threads=threads) if computed else None
 
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
-        return self._session.run(prepared)
+        outputs = self._session.run(prepared) if self._session else {}
+        return outputs | {output: prepared[name] for output, name in self._passed.items()}
 
 
 def usable_cores() -> int:

@@ -1,7 +1,7 @@
 """What the planner and the engine ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -90,6 +90,12 @@ class Device(ABC):
     """The fixed cost of dispatching one segment."""
     simulation: str | None = None
     """What stands in for the hardware, if anything does. Such a device's wall time says nothing of it."""
+    cost_basis: str = "modelled"
+    """Where the costs in its offers come from."""
+    twin_key: Hashable = None
+    """Devices of one class and key give the same results at the same cost, so they can share a segment."""
+    any_layout: bool = False
+    """Whether it computes whatever `Segment.graph` holds. Its segments may then keep their values in NHWC."""
 
     @abstractmethod
     def offer(self, graph: Graph) -> Offer:
@@ -106,6 +112,13 @@ class Device(ABC):
     def transfer_s(self, nbytes: int) -> float:
         """The cost of carrying bytes between the host's memory and the device's."""
         return 0.0
+
+    def interrupt(self) -> None:  # noqa: B027 (a call inside this process cannot be ended)
+        """End the calls under way, if that can be done. It comes from another thread, and must not block."""
+
+    def compiled_files(self, segment: Segment) -> Mapping[str, bytes]:
+        """What the segment compiles to, by file name, for people to inspect."""
+        return {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

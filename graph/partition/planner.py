@@ -13,6 +13,7 @@ from partita.graph.ir import Graph
 from partita.graph.partition.beam import BeamSearch
 from partita.graph.partition.conversions import insert_conversions
 from partita.graph.partition.cut import cut_segments
+from partita.graph.partition.layouts import choose_layouts
 from partita.graph.partition.options import Options, Placement, gather_options
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.priority import place_by_priority
@@ -29,7 +30,7 @@ def make_plan(request: Request, graph: Graph) -> Plan:
     devices = {device.name: device for device in options.devices}
 
     def build(placement: Placement, eager: bool) -> Plan:
-        segments = cut_segments(graph, placement, eager=eager)
+        segments = choose_layouts(graph, cut_segments(graph, placement, eager=eager), devices)
         names = {name for segment in segments for name in segment.replicas}
         used = {name: device for name, device in devices.items() if name in names}
         return Plan(

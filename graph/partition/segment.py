@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from partita.graph.ir import Graph, Node
+from partita.graph.passes.keep_channels_last import keep_channels_last
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Segment:
     cost_s: float
     """Modelled seconds a batch, launch overhead included."""
     model: Graph = field(repr=False)
+    channels_last: frozenset[str] = field(default=frozenset(), repr=False)
+    """The values that `graph` holds as NHWC. There are none unless the device takes any layout."""
 
     @property
     def device(self) -> str:
@@ -58,4 +61,5 @@ class Segment:
     @cached_property
     def graph(self) -> Graph:
         """The segment as a model of its own."""
-        return self.model.subgraph(self.nodes, self.outputs)
+        graph = self.model.subgraph(self.nodes, self.outputs)
+        return keep_channels_last(graph, self.channels_last) if self.channels_last else graph
