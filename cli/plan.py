@@ -1,11 +1,43 @@
 """`partita plan`."""
 
-from partita.cli.console import console
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from partita.cli.console import console, say
 from partita.cli.options import ModelOptions
 
+if TYPE_CHECKING:
+    from partita import Plan
 
-def plan(options: ModelOptions) -> None:
+
+def plan(
+    options: ModelOptions,
+    dump: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the FPGA's byte images and launch list, a folder a segment."),
+    ] = None,
+) -> None:
     """Show where each part of a model would run, and why."""
     from partita.cli.plan_report import print_plan
 
-    print_plan(console(stderr=False), options.partition(options.load()))
+    made = options.partition(options.load())
+    print_plan(console(stderr=False), made)
+    if dump:
+        _dump(made, dump)
+
+
+def _dump(made: "Plan", folder: Path) -> None:
+    from partita.cli.tables import count
+    from partita.graph.files import write_whole
+
+    written = 0
+    for segment in made.segments:
+        for name, data in made.devices[segment.device].compiled_files(segment).items():
+            write_whole(folder / segment.name / name, data)
+            written += 1
+    if written:
+        say(f"Wrote {count(written, 'file')} under {folder}")
+    else:
+        say("There is nothing to dump, since no segment is on the FPGA.", "yellow")

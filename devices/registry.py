@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from partita.devices.bm.device import BmDevice
 from partita.devices.cpu.device import CpuDevice, usable_cores
 from partita.devices.fpga.device import FpgaDevice
+from partita.devices.profile import Profile
 from partita.graph.errors import DeviceError, PartitaError, brief, suggestion
 from partita.graph.partition.device import Device
 
 _ENTRY_POINTS = "partita.devices"
+_PER_TENSOR = "fpga:sim:per-tensor"
 _SIMULATED = ("fpga:sim", "bm:sim", "bm:emu")
 
 
@@ -27,8 +30,10 @@ def open_device(name: str) -> Device:
     family, _, rest = name.partition(":")
     if name == "cpu":
         return CpuDevice()
-    if name == "fpga:sim":
-        return FpgaDevice()
+    if name.lower().endswith(".toml"):
+        return device_of_profile(Profile.read(Path(name)))
+    if name in ("fpga:sim", _PER_TENSOR):
+        return FpgaDevice(name, per_tensor=name == _PER_TENSOR)
     if family == "fpga" and rest.isdigit():
         raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
     if family == "bm" and re.fullmatch(r"(sim|emu|\d+)(:.*)?", rest):
@@ -41,10 +46,14 @@ def open_device(name: str) -> Device:
         except Exception as error:
             raise DeviceError(f"{name}: its plug-in {entry.value} failed: {brief(error)}") from error
         return device
-    known = ["cpu", *_SIMULATED, *_plug_ins()]
+    known = ["cpu", *_SIMULATED, _PER_TENSOR, *_plug_ins()]
     raise DeviceError(
         f"Unknown device {name!r}. The devices are {', '.join(known)}.{suggestion(name, known)}"
     )
+
+
+def device_of_profile(profile: Profile) -> Device:
+    return FpgaDevice(profile.name, profile)
 
 
 def survey() -> list[Availability]:

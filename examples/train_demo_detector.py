@@ -119,7 +119,7 @@ def export(model: Detector) -> onnx.ModelProto:
     x = b.op("Relu", b.op("Add", x, fine, name="up.add"), name="up.relu")
     x = blocks(model.head, x, "head")
     heat = b.op("Sigmoid", conv(model.heat, x, "heat.conv"), name="heat")
-    cells = b.op("Reshape", conv(model.boxes, x, "boxes.conv"), [1, 4, -1], name="boxes.cells")
+    cells = b.op("Reshape", conv(model.boxes, x, "boxes.conv"), [0, 4, -1], name="boxes.cells")
     return b.build(heat, b.op("Transpose", cells, perm=[0, 2, 1], name="boxes")).to_onnx()
 
 

@@ -1,88 +1,64 @@
 """`fpga:sim`: the FPGA's compiler, with the simulator in the place of a board."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
-
-from partita.devices.fpga import cost, simulator
-from partita.devices.fpga.compiler import compile_segment
+from partita.devices.fpga.compiler import Program, compile_segment
+from partita.devices.fpga.cost import Board
+from partita.devices.fpga.executable import FpgaExecutable
 from partita.devices.fpga.fusion import layers_from
-from partita.devices.fpga.simulator import Image
-from partita.graph.errors import DeviceError, NodesRejected
-from partita.graph.ir import Array, Graph, Value
+from partita.devices.fpga.launches import Image
+from partita.devices.fpga.layers import Layer, image_shape
+from partita.devices.fpga.listing import program_files
+from partita.devices.fpga.lowering import lower
+from partita.devices.fpga.simulator import Simulator
+from partita.devices.profile import Profile
+from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
 
-Memory = dict[int, Image]
-"""The images of one item of a batch, by number."""
+USUAL_PROFILE = Path(__file__).with_name("board.toml")
 
 
 class FpgaDevice(Device):
-    name = "fpga:sim"
-    launch_s = cost.SEGMENT_S
     simulation = "Partita's simulator, from the board's byte formats"
 
+    def __init__(
+        self, name: str = "fpga:sim", profile: Profile | None = None, *, per_tensor: bool = False
+    ) -> None:
+        """The usual figures stand in for those that `profile` leaves out."""
+        self.name, usual = name, Profile.read(USUAL_PROFILE)
+        board = (profile or usual).fill(Board, usual.figures)
+        self._board = self.twin_key = replace(board, scale_each_filter=False) if per_tensor else board
+        self.launch_s = board.segment_s
+        self.cost_basis = (profile or usual).basis(Board)
+
     def offer(self, graph: Graph) -> Offer:
-        return Offer.collect(
-            graph, lambda node: (Group(x.nodes, cost.layer_s(graph, x)) for x in layers_from(graph, node))
-        )
+        def groups_from(node: Node) -> Iterator[Group]:
+            cost_s = None
+            for layer in layers_from(graph, node):
+                cost_s = self._layer_s(graph, layer) if cost_s is None else cost_s  # what is fused on is free
+                yield Group(layer.nodes, cost_s)
+
+        return Offer.collect(graph, groups_from)
 
     def port(self, value: Value) -> Format:
         return Format("NHWC", "fp16", self.name)
 
     def transfer_s(self, nbytes: int) -> float:
-        return cost.transfer_s(nbytes)
+        return self._board.copy_s(nbytes)
 
     def compile(self, segment: Segment) -> Executable:
-        return _FpgaExecutable(segment)
+        return FpgaExecutable(segment, self._program(segment), Simulator())
 
+    def compiled_files(self, segment: Segment) -> Mapping[str, bytes]:
+        return program_files(self._program(segment))
 
-class _FpgaExecutable(Executable):
-    def __init__(self, segment: Segment) -> None:
-        self._segment = segment
-        self._program = compile_segment(segment)
-        self._engines = [simulator.load(launch) for launch in self._program.launches]
-        results = {self._program.images[name] for name in segment.outputs}
-        self._last_reader = {
-            image.number: launch
-            for launch in self._program.launches
-            for image in launch.sources
-            if image not in results
-        }
+    def _program(self, segment: Segment) -> Program:
+        return compile_segment(segment, scale_each_filter=self._board.scale_each_filter)
 
-    def prepare(self, inputs: Mapping[str, Array]) -> list[Memory]:
-        # The engines take one image at a time, and a segment's branches need not agree on how many there are.
-        batch: list[Memory] = [{} for _ in range(max(map(len, inputs.values())))]
-        for name, array in inputs.items():
-            ref = self._program.images[name]
-            for memory, pixels in zip(batch, array, strict=False):
-                memory[ref.number] = image = Image.of(pixels.reshape(ref.shape))
-                if math.isnan(image.largest):  # a fault of this batch, and no reason to move a node for good
-                    raise DeviceError(f"{name!r} holds NaN, which int8 cannot. Check the batch's inputs.")
-                if math.isinf(image.largest):
-                    readers = [node.name for node in self._segment.graph.consumers[name]]
-                    raise NodesRejected(self._segment.device, readers, f"its input {name!r} overflows fp16")
-        return batch
-
-    def dispatch(self, prepared: list[Memory]) -> list[Memory]:
-        program = self._program
-        for memory in prepared:
-            for launch, engine, nodes in zip(program.launches, self._engines, program.origins, strict=True):
-                if launch.sources[0].number not in memory:
-                    continue
-                memory[launch.target.number] = image = engine([memory[ref.number] for ref in launch.sources])
-                if not math.isfinite(image.largest):
-                    raise NodesRejected(self._segment.device, nodes, "the result overflows fp16")
-                for ref in launch.sources:
-                    if self._last_reader.get(ref.number) is launch:
-                        memory.pop(ref.number, None)
-        return prepared
-
-    def collect(self, finished: list[Memory]) -> Mapping[str, Array]:
-        outputs = {}
-        for name in self._segment.outputs:
-            dims, number = self._segment.model.values[name].dims, self._program.images[name].number
-            images = np.stack([memory[number].pixels for memory in finished[: dims[0]]])
-            outputs[name] = images if len(dims) == 4 else images.reshape(dims)
-        return outputs
+    def _layer_s(self, graph: Graph, layer: Layer) -> float:
+        *sources, target = (Image(*image_shape(graph, name)) for name in (*layer.sources, layer.target))
+        steps = lower(layer, tuple(sources), target, store=lambda kind, make: 0)
+        return graph.values[layer.target].dims[0] * sum(map(self._board.step_s, steps))

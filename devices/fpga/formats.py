@@ -48,6 +48,16 @@ def filter_capacity(length: int) -> int:
     return min(_MOST_FILTERS, FILTER_ALIGN * (LONGEST_FILTER // align(length, ELEMENT_ALIGN)))
 
 
+def per_division(count: int, groups: int, length: int) -> int:
+    return min(count, filter_capacity(length)) if groups == 1 else count // groups
+
+
+def filter_rows(count: int, per_division: int) -> int:
+    """The rows of a filter image, in which every division is padded."""
+    whole, rest = divmod(count, per_division)
+    return whole * align(per_division, FILTER_ALIGN) + align(rest, FILTER_ALIGN)
+
+
 def scale_pair(largest: float | np.floating) -> ScalePair:
     magnitude = np.float32(largest)
     with np.errstate(divide="ignore", over="ignore"):
@@ -57,10 +67,10 @@ def scale_pair(largest: float | np.floating) -> ScalePair:
 
 
 def quantise(values: Array, pair: ScalePair) -> Array:
-    """Whole numbers as float32. Each step rounds to float32: `rint`, or float64, gives other bytes."""
+    """To int8. Each step rounds to float32: `rint`, or float64, gives other bytes."""
     scaled = values * pair[1]
     scaled += np.copysign(np.float32(0.5), scaled)
-    return np.asarray(np.trunc(scaled, out=scaled))
+    return np.asarray(scaled.astype(np.int8))  # which truncates
 
 
 def pack_conv(w: ArrayLike, groups: int = 1) -> FilterImage:
@@ -128,16 +138,17 @@ def unpack_rows(image: Array, shape: tuple[int, ...]) -> Array:
     return image.reshape(shape[0], -1)[:, : math.prod(shape[1:])].reshape(shape)
 
 
-def unpack_filters(data: bytes, count: int, per_division: int, length: int) -> Array:
-    """The int8 filters as `[filter, weight]`, each in y, x, channel order."""
-    pieces = np.frombuffer(data, np.int8).reshape(-1, align(length, ELEMENT_ALIGN) // 16, 2, 16)
+def unpack_filters(data: bytes | Array, count: int, per_division: int, length: int) -> Array:
+    """The int8 filters at the start of `data` as `[filter, weight]`, each in y, x, channel order."""
+    shape = filter_rows(count, per_division) // 2, align(length, ELEMENT_ALIGN) // 16, 2, 16
+    pieces = np.frombuffer(data, np.int8, math.prod(shape)).reshape(shape)
     slots = pieces.transpose(0, 2, 1, 3).reshape(2 * len(pieces), -1)
     return np.asarray(slots[_slots(count, per_division), :length])
 
 
-def unpack_bias_scale(data: bytes, count: int, per_division: int) -> tuple[Array, Array]:
-    table = np.frombuffer(data, "<f4").reshape(-1, 2, 4)
+def unpack_bias_scale(data: bytes | Array, count: int, per_division: int) -> tuple[Array, Array]:
     places = _places(count, per_division, BIAS_ALIGN)
+    table = np.frombuffer(data, "<f4", 8 * (places[-1] // 4 + 1)).reshape(-1, 2, 4)
     return table[places // 4, 0, places % 4], table[places // 4, 1, places % 4]
 
 
@@ -145,15 +156,11 @@ def _pack_filters(weights: Array, groups: int, pair: ScalePair) -> FilterImage:
     count, length = len(weights), weights[0].size
     if length > LONGEST_FILTER:
         raise DeviceError(f"A filter of {length} weights is over the FPGA's limit of {LONGEST_FILTER}.")
-    per_division = min(count, filter_capacity(length)) if groups == 1 else count // groups
-    rows = align(int(_places(count, per_division, FILTER_ALIGN)[-1]) + 1, FILTER_ALIGN)
-    slots = np.zeros((rows, align(length, ELEMENT_ALIGN)), np.int8)
-    channel_last = quantise(weights, pair).astype(np.int8).transpose(0, 2, 3, 1)
-    slots[_slots(count, per_division), :length] = channel_last.reshape(count, length)
+    each = per_division(count, groups, length)
+    slots = np.zeros((filter_rows(count, each), align(length, ELEMENT_ALIGN)), np.int8)
+    slots[_slots(count, each), :length] = quantise(weights, pair).transpose(0, 2, 3, 1).reshape(count, length)
     # Neighbouring slots take turns, 16 bytes at a time.
-    return FilterImage(
-        slots.reshape(rows // 2, 2, -1, 16).transpose(0, 2, 1, 3).tobytes(), pair, per_division
-    )
+    return FilterImage(slots.reshape(len(slots) // 2, 2, -1, 16).transpose(0, 2, 1, 3).tobytes(), pair, each)
 
 
 def _places(count: int, per_division: int, multiple: int) -> Array:

@@ -1,15 +1,26 @@
-"""What the board is told to do: the compiler's output, and all that the simulator sees.
+"""What the board is told to do: the compiler's output, and all that a driver sees.
 
-A launch reads and writes activation images, which it knows by number. Each handles one image of a batch.
+A launch carries the fields of the board's command for its engine. In the place of addresses it has offsets
+into three buffers. Each launch handles one image of a batch.
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
-import numpy as np
-
-from partita.devices.fpga.formats import ScalePair
+from partita.devices.fpga.formats import ELEMENT_ALIGN, align
 from partita.graph.windows import Pair
+
+PAIR_BYTES = 8
+BUFFER_ALIGN = 64  # a cache line, so that flushing one thing never touches the next
+
+
+class Region(StrEnum):
+    WEIGHTS = "weights"
+    """Written once."""
+    ARENA = "arena"
+    """The images between launches. Space is used again once its image has been read for the last time."""
+    PORTS = "ports"
+    """A segment's inputs and outputs. Each batch in flight has its own, so staging overlaps the launches."""
 
 
 class ActivationCode(IntEnum):
@@ -29,71 +40,108 @@ class Activation:
     """Of a leaky ReLU. The board keeps it as fp16."""
 
 
-@dataclass(frozen=True)
-class ImageRef:
-    number: int
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Where an fp16 activation image lies. Its scale pair follows it."""
+
     height: int
     width: int
     channels: int
+    region: Region = Region.ARENA
+    offset: int = 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.height * align(self.width * self.channels, ELEMENT_ALIGN)
+
+    @property
+    def pair_offset(self) -> int:
+        return self.offset + self.nbytes
+
+    @property
+    def footprint(self) -> int:
+        return align(self.nbytes + PAIR_BYTES, BUFFER_ALIGN)
+
 
 @dataclass(frozen=True)
 class Kernel:
-    size: Pair
-    strides: Pair
-    padding: Pair
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    padding: Pair = (0, 0)
     """One number an axis, applied to both sides."""
 
 
-@dataclass(frozen=True)
-class Launch:
-    sources: tuple[ImageRef, ...]
-    target: ImageRef
+@dataclass(frozen=True, eq=False)
+class Step:
+    sources: tuple[Image, ...]
+    target: Image
 
 
-@dataclass(frozen=True)
+class Launch(Step):
+    """One command to an engine. Its weights are given as offsets into their buffer."""
+
+
+@dataclass(frozen=True, eq=False)
 class Convolution(Launch):
     kernel: Kernel
     groups: int
-    filters: bytes
-    filter_pair: ScalePair
-    bias_scale: bytes
+    filters: int
+    filter_pair: int
+    bias_scale: int
     activation: Activation
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Depthwise(Launch):
     kernel: Kernel
-    weights: bytes
-    bias: bytes
+    weights: int
+    bias: int
     activation: Activation
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pooling(Launch):
     kernel: Kernel
-    reciprocal: np.float16 | None
-    """What an average multiplies the window's sum by. None takes the maximum."""
+    reciprocal: float | None
+    """What an average multiplies the window's sum by, kept as fp16. None takes the maximum."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sum(Launch):
     """Two images on the add engine, or one through the bypass engine."""
 
     activation: Activation
 
 
-@dataclass(frozen=True)
-class JoinChannels(Launch):
-    """The ARM core puts the parts of a split convolution side by side."""
+@dataclass(frozen=True, eq=False)
+class Pad(Step):
+    """The ARM core lays the source into a larger image."""
+
+    before: Pair
+    fill: float
 
 
-@dataclass(frozen=True)
-class JoinPhases(Launch):
+@dataclass(frozen=True, eq=False)
+class Slice(Step):
+    """The ARM core copies some rows (axis 0) or channels (axis 2)."""
+
+    axis: int
+    start: int
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Step):
+    """The ARM core puts the parts of a split layer side by side."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class JoinPhases(Step):
     """The ARM core interleaves the row phases of a transposed convolution, and trims each side."""
 
     trim: int

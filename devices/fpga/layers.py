@@ -1,30 +1,23 @@
 """Which nodes the FPGA's engines can start a layer at, and the limit that each of the others breaks."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from partita.devices.fpga.formats import ELEMENT_ALIGN, FILTER_ALIGN, LONGEST_FILTER, align, filter_capacity
 from partita.devices.fpga.launches import Activation, ActivationCode, Kernel
-from partita.devices.fpga.tails import channel_affine
+from partita.devices.fpga.tails import activation_of, channel_affine
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.operands import has_constant_weights, reduced_axes
 from partita.graph.partition.device import Refusal, require_static_float32
 from partita.graph.windows import gives_output, window_of
 
-# Limits read from the host code of Paddle-Lite.
-_LINE_BUFFER_BLOCKS = 2048
-_LONGEST_FC_INPUT = 16384
-_MOST_CHANNELS_AT_WIDTH_1 = 2047
-_POOL_BUFFER_ELEMENTS = 131072
-_LONGEST_GLOBAL_POOL_SIDE = 255
-_MOST_BYPASS_ELEMENTS = 1 << 21
+Engine = Literal["conv", "fc", "deconv", "depthwise", "max", "average", "sum", "bypass"]
+Padding = tuple[int, int, int, int]
+"""Top, left, bottom, right."""
 
-Engine = Literal["conv", "deconv", "depthwise", "max", "average", "sum"]
-_POINT = Kernel((1, 1), (1, 1), (0, 0))
+_NOTHING = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -34,11 +27,15 @@ class Layer:
     engine: Engine
     nodes: tuple[Node, ...]
     sources: tuple[str, ...]
-    kernel: Kernel = _POINT
+    kernel: Kernel = field(default_factory=Kernel)
+    extra_padding: Padding = (0, 0, 0, 0)
+    """What is needed beyond the kernel's, which is the same on both sides."""
     groups: int = 1
-    weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    scale: Array = field(default_factory=lambda: np.empty(0))
-    bias: Array = field(default_factory=lambda: np.empty(0))
+    weights: Array = field(default_factory=_NOTHING.view)
+    peaks: Array = field(default_factory=_NOTHING.view)
+    """The largest weight of each output channel, in magnitude."""
+    scale: Array = field(default_factory=_NOTHING.view)
+    bias: Array = field(default_factory=_NOTHING.view)
     activation: Activation = field(default_factory=Activation)
 
     @property
@@ -49,10 +46,9 @@ class Layer:
     def fits(self) -> bool:
         """Whether its numbers fit the precision that they are stored in."""
         limit = np.finfo(np.float16 if self.engine == "depthwise" else np.float32).max
-        weights = (
-            self.weights * self.scale.reshape(-1, 1, 1, 1) if self.engine == "depthwise" else self.weights
-        )
-        return all(bool((np.abs(part) <= limit).all()) for part in (weights, self.bias, self.scale))
+        with np.errstate(all="ignore"):
+            stored = np.concatenate([self.peaks * self.scale.astype(np.float32), self.bias])
+        return bool((np.abs(stored) <= limit).all())
 
 
 def image_shape(graph: Graph, name: str) -> tuple[int, int, int]:
@@ -83,11 +79,13 @@ def first_layer(graph: Graph, node: Node) -> Layer:
 
 def _weighted(graph: Graph, node: Node, engine: Engine, weights: Array, bias: Array | float) -> Layer:
     channels = graph.values[node.outputs[0]].dims[1]
+    within = (0, 2, 3) if engine == "deconv" else (1, 2, 3)
     return Layer(
         engine,
         (node,),
         tuple(graph.variables(node)),
         weights=weights,
+        peaks=np.maximum(weights.max(axis=within), -weights.min(axis=within)),
         scale=np.ones(channels),
         bias=np.zeros(channels) + bias,
     )
@@ -100,58 +98,45 @@ def _operands(graph: Graph, node: Node) -> tuple[Array, Array]:
     return graph.constants[node.inputs[1]], graph.constants.get(node.input(2), np.zeros(1))
 
 
-def _kernel(graph: Graph, node: Node) -> Kernel:
+def _window(graph: Graph, node: Node) -> tuple[Kernel, Padding]:
     if len(graph.values[node.inputs[0]].dims) != 4:
         raise Refusal("a window needs a 4-D image")
     window = window_of(graph, node)
     if window.dilations != (1, 1):
         raise Refusal(f"the engines have no dilation, and this has {window.dilations}")
-    if window.before != window.after:
-        raise Refusal(f"padding must be the same on both sides of an axis, and this has {window.pads}")
+    if min(window.pads) < 0:
+        raise Refusal(f"padding cannot be negative, and this has {window.pads}")
+    if node.op == "MaxPool":  # padding never wins, so more of it makes ceil_mode's partial windows whole
+        source, result = (graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
+        reach = [(result[i] - 1) * window.strides[i] + window.kernel[i] - source[i] for i in (0, 1)]
+        bottom, right = (max(window.after[i], reach[i] - window.before[i]) for i in (0, 1))
+        window = replace(window, after=(bottom, right))
     if node.op != "ConvTranspose" and not gives_output(graph, node, window):
         raise Refusal("only whole windows are computed, and this needs partial ones (ceil_mode)")
-    return Kernel(window.kernel, window.strides, window.before)
-
-
-def _check_convolution(
-    source: tuple[int, int, int], size: tuple[int, int], groups: int, filters: int
-) -> None:
-    _, width, channels = source
-    length = channels // groups * math.prod(size)
-    if length > LONGEST_FILTER:
-        raise Refusal(f"a filter of {length} weights is over the limit of {LONGEST_FILTER}")
-    blocks = (align(channels * size[1], ELEMENT_ALIGN) // ELEMENT_ALIGN + 1) * size[0]
-    if blocks > _LINE_BUFFER_BLOCKS:
-        raise Refusal(f"its window needs {blocks} blocks of a line buffer of {_LINE_BUFFER_BLOCKS}")
-    if width == 1 and channels > _MOST_CHANNELS_AT_WIDTH_1:
-        raise Refusal(f"an image of width 1 may have {_MOST_CHANNELS_AT_WIDTH_1} channels, not {channels}")
-    rows = groups * align(filters // groups, FILTER_ALIGN)
-    if groups > 1 and rows > filter_capacity(length):
-        raise Refusal(f"its groups need {rows} filter rows, and a launch holds {filter_capacity(length)}")
+    top, left, bottom, right = window.pads
+    rows, columns = min(top, bottom), min(left, right)
+    extra = top - rows, left - columns, bottom - rows, right - columns
+    return Kernel(window.kernel, window.strides, (rows, columns)), extra
 
 
 def _convolution(graph: Graph, node: Node) -> Layer:
     weights, bias = _operands(graph, node)
-    kernel, groups, source = (
-        _kernel(graph, node),
-        node.attrs.get("group", 1),
-        image_shape(graph, node.inputs[0]),
-    )
+    kernel, extra = _window(graph, node)
+    groups, channels = node.attrs.get("group", 1), graph.values[node.inputs[0]].dims[1]
     if len(weights) % groups:
         raise Refusal(f"its {len(weights)} filters do not divide into {groups} groups")
-    if 1 < groups == source[2] == len(weights):
-        return replace(_weighted(graph, node, "depthwise", weights, bias), kernel=kernel)
-    _check_convolution(source, kernel.size, groups, len(weights))
-    return replace(_weighted(graph, node, "conv", weights, bias), kernel=kernel, groups=groups)
+    engine: Engine = "depthwise" if 1 < groups == channels == len(weights) else "conv"
+    layer = _weighted(graph, node, engine, weights, bias)
+    return replace(layer, kernel=kernel, extra_padding=extra, groups=groups)
 
 
 def _transposed_convolution(graph: Graph, node: Node) -> Layer:
     weights, bias = _operands(graph, node)
-    kernel, source = _kernel(graph, node), image_shape(graph, node.inputs[0])
+    kernel, extra = _window(graph, node)
     if node.attrs.get("group", 1) != 1:
         raise Refusal(f"a transposed convolution has one group, not {node.attrs['group']}")
-    if any(pair[0] != pair[1] for pair in (kernel.size, kernel.strides, kernel.padding)):
-        raise Refusal("a transposed convolution needs the same kernel, stride and padding on both axes")
+    if any(extra) or any(pair[0] != pair[1] for pair in (kernel.size, kernel.strides, kernel.padding)):
+        raise Refusal("a transposed convolution needs the same kernel, stride and padding on all sides")
     side, stride, padding = kernel.size[0], kernel.strides[0], kernel.padding[0]
     if side % stride or padding >= side:
         raise Refusal(
@@ -159,7 +144,6 @@ def _transposed_convolution(graph: Graph, node: Node) -> Layer:
         )
     if not gives_output(graph, node, window_of(graph, node)):
         raise Refusal("a transposed convolution has no output padding")
-    _check_convolution(source, (side // stride, side // stride), 1, stride * weights.shape[1])
     return replace(_weighted(graph, node, "deconv", weights, bias), kernel=kernel)
 
 
@@ -171,16 +155,11 @@ def _fully_connected(graph: Graph, node: Node, source: str | None = None) -> Lay
     if bias.ndim == 2 and len(bias) != 1:
         raise Refusal("the bias must be the same for every row")
     filters = matrix if node.attrs.get("transB") else matrix.T
-    if filters.shape[1] > _LONGEST_FC_INPUT:
-        raise Refusal(
-            f"a fully connected input of {filters.shape[1]} is over the limit of {_LONGEST_FC_INPUT}"
-        )
     source = source or node.inputs[0]
-    height, width, channels = shape = image_shape(graph, source)
-    _check_convolution(shape, (height, width), 1, len(filters))
+    height, width, channels = image_shape(graph, source)
     weights = filters.reshape(-1, channels, height, width)
-    layer = _weighted(graph, node, "conv", weights, bias.ravel() * node.attrs.get("beta", 1.0))
-    kernel = replace(_POINT, size=(height, width))
+    layer = _weighted(graph, node, "fc", weights, bias.ravel() * node.attrs.get("beta", 1.0))
+    kernel = Kernel((height, width))
     return replace(layer, sources=(source,), kernel=kernel, scale=layer.scale * node.attrs.get("alpha", 1.0))
 
 
@@ -193,20 +172,19 @@ def _flattening(graph: Graph, node: Node) -> Layer:
 
 
 def _pooling(graph: Graph, node: Node) -> Layer:
-    height, width, channels = image_shape(graph, node.inputs[0])
-    if node.op != "ReduceMean":
-        kernel = _kernel(graph, node)
-    elif reduced_axes(graph, node) == (2, 3):
-        kernel = replace(_POINT, size=(height, width))
-    else:
-        raise Refusal("the pooling engine reduces over height and width only")
-    if node.op == "AveragePool" and any(kernel.padding) and not node.attrs.get("count_include_pad"):
+    layer = Layer("max" if "Max" in node.op else "average", (node,), node.inputs[:1])
+    if node.op == "ReduceMean":
+        if reduced_axes(graph, node) != (2, 3):
+            raise Refusal("the pooling engine reduces over height and width only")
+        return replace(layer, kernel=Kernel(image_shape(graph, node.inputs[0])[:2]))
+    kernel, extra = _window(graph, node)
+    if (
+        node.op == "AveragePool"
+        and any((*kernel.padding, *extra))
+        and not node.attrs.get("count_include_pad")
+    ):
         raise Refusal("average pooling always counts padded cells (count_include_pad)")
-    if max(kernel.size) > _LONGEST_GLOBAL_POOL_SIDE:
-        raise Refusal(f"a pooling window's side may be {_LONGEST_GLOBAL_POOL_SIDE}, not {max(kernel.size)}")
-    if (row := align(kernel.size[1] * channels, ELEMENT_ALIGN)) > _POOL_BUFFER_ELEMENTS:
-        raise Refusal(f"a window row of {row} elements is over the pooling buffer's {_POOL_BUFFER_ELEMENTS}")
-    return Layer("max" if "Max" in node.op else "average", (node,), node.inputs[:1], kernel)
+    return replace(layer, kernel=kernel, extra_padding=extra)
 
 
 def _arithmetic(graph: Graph, node: Node) -> Layer:
@@ -224,14 +202,15 @@ def _arithmetic(graph: Graph, node: Node) -> Layer:
 
 
 def _relu(graph: Graph, node: Node) -> Layer:
-    if (elements := math.prod(image_shape(graph, node.inputs[0]))) > _MOST_BYPASS_ELEMENTS:
-        raise Refusal(f"a ReLU on its own may have {_MOST_BYPASS_ELEMENTS} elements, not {elements}")
-    return Layer("sum", (node,), node.inputs, activation=Activation(ActivationCode.RELU))
+    return Layer("bypass", (node,), node.inputs, activation=Activation(ActivationCode.RELU))
 
 
 def _fused_only(graph: Graph, node: Node) -> Layer:
-    what = "Clip(0, 6)" if node.op == "Clip" else node.op
-    raise Refusal(f"{what} runs only when fused onto a convolution or an add")
+    if activation_of(graph, node) is None:
+        raise Refusal(
+            "the only clip is ReLU6, from 0 to 6" if node.op == "Clip" else "a leaky ReLU has one fp16 slope"
+        )
+    raise Refusal(f"{node.op} runs only when fused onto a convolution or an add")
 
 
 _READERS: dict[str, Callable[[Graph, Node], Layer]] = {
@@ -242,5 +221,5 @@ _READERS: dict[str, Callable[[Graph, Node], Layer]] = {
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze"), _flattening),
     **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMean"), _pooling),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "BatchNormalization"), _arithmetic),
-    **dict.fromkeys(("Clip", "LeakyRelu", "Sigmoid"), _fused_only),
+    **dict.fromkeys(("Clip", "LeakyRelu", "PRelu", "Sigmoid"), _fused_only),
 }

@@ -5,6 +5,7 @@ from functools import cache
 import onnx
 
 from examples import resnet18
+from partita.graph.work import multiply_adds
 from tests.support.downloads import fetch, unavailable
 
 _FILES = {
@@ -33,3 +34,9 @@ def real_model(name, shape=None):
     for value in model.graph.output:
         value.type.tensor_type.ClearField("shape")
     return model
+
+
+def share_of_work(plan, device):
+    """The share of the model's multiply-adds that a device has."""
+    work = {node.name: multiply_adds(plan.graph, node) for node in plan.graph.nodes}
+    return sum(count for name, count in work.items() if plan.placement[name] == device) / sum(work.values())

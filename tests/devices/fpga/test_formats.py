@@ -66,3 +66,38 @@ def test_vanishing_weights_pack_as_zeros(value):
 def test_what_cannot_be_packed(pack, cause):
     with pytest.raises(partita.PartitaError, match=cause):
         pack()
+
+
+def small_numbers(*shape):
+    return np.random.default_rng(shape).integers(-127, 128, shape).astype(np.float32)
+
+
+@given(st.integers(1, 90), st.integers(1, 90))
+def test_unpacking_inverts_packing_of_biases(count, per_division):
+    bias, scale = small_numbers(2, count)
+    unpacked = formats.unpack_bias_scale(
+        bytes(formats.pack_bias_scale(bias, scale, per_division)), count, per_division
+    )
+    np.testing.assert_array_equal(unpacked, [bias, scale])
+
+
+@given(st.integers(1, 5), st.integers(1, 9), st.integers(1, 20))
+def test_unpacking_inverts_packing_of_images_and_depthwise_weights(height, width, channels):
+    pixels = small_numbers(height, width, channels)
+    np.testing.assert_array_equal(formats.unpack_rows(formats.pack_rows(pixels), pixels.shape), pixels)
+    packed = formats.pack_depthwise(pixels.transpose(2, 0, 1)[:, None])
+    unpacked = formats.unpack_rows(packed, (height * width, channels))
+    np.testing.assert_array_equal(unpacked.reshape(pixels.shape), pixels)
+
+
+@given(st.integers(1, 4), st.integers(1, 12), st.integers(1, 3), st.integers(1, 3))
+def test_each_phase_of_a_transposed_convolution_holds_its_own_taps(inputs, outputs, stride, taps):
+    side = stride * taps
+    levels = small_numbers(inputs, outputs, side, side)
+    levels.flat[0] = 127
+    image, count = formats.pack_deconv(levels, stride), stride * outputs
+    for i, data in enumerate(np.frombuffer(image.data, np.uint8).reshape(stride, -1)):
+        found = formats.unpack_filters(data, count, image.per_division, inputs * taps * taps)
+        j, o, a, b, c = np.indices((stride, outputs, taps, taps, inputs))
+        right = levels[c, o, side - 1 - (a * stride + i), side - 1 - (b * stride + stride - 1 - j)]
+        np.testing.assert_array_equal(found, right.reshape(count, -1))

@@ -1,13 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import partita
-from partita.devices.fpga import simulator
-from partita.devices.fpga.compiler import compile_segment
+from tests.devices.fpga.interpreter import steps_of
 from tests.support.graphs import chain, norm, parse, weights
-from tests.support.oracle import run_and_compare
+from tests.support.oracle import random_inputs, run_and_compare
 
 IMAGE = (1, 6, 7, 9)
 CONV = ("Conv", weights(5, 6, 3, 3), weights(5))
@@ -19,10 +16,11 @@ def deconv(side, stride, padding=0, **more):
 
 
 def launches(plan):
-    return [type(launch).__name__ for launch in compile_segment(plan.segments[0]).launches]
+    return [type(step).__name__ for step in steps_of(plan.segments[0])]
 
 
 PHASES = ["Convolution", "Convolution", "JoinPhases"]
+HALVES = ["Slice", "Convolution", "Slice", "Convolution", "Sum"]
 RUNS = {
     "rectangular": (
         chain(IMAGE, ("Conv", weights(33, 6, 2, 3), {"strides": [2, 1], "pads": [0, 2] * 2})),
@@ -42,7 +40,7 @@ RUNS = {
     "scaled Gemm": (chain((2, 9), ("Gemm", weights(9, 4), weights(4), {"alpha": 2.0, "beta": -1.0})), None),
     "split": (
         chain((1, 1280), ("Gemm", weights(1280, 1000), weights(1000))),
-        ["Convolution", "Convolution", "JoinChannels"],
+        ["Convolution", "Convolution", "Join"],
     ),
     "depthwise": (
         chain(
@@ -62,6 +60,52 @@ RUNS = {
         ["Pooling"],
     ),
     "mean": (chain(IMAGE, ("ReduceMean", {"axes": [-1, 2], "keepdims": 0})), ["Pooling"]),
+    "equal slopes": (chain(IMAGE, CONV, ("PRelu", np.full((5, 1, 1), 0.3))), None),
+    "depthwise and sigmoid": (
+        chain(IMAGE, ("Conv", weights(6, 1, 2, 2), {"group": 6}), "Sigmoid"),
+        ["Depthwise"],
+    ),
+    "uneven padding": (
+        chain(IMAGE, ("Conv", weights(5, 6, 3, 4), {"pads": [0, 3, 2, 1], "strides": [1, 2]})),
+        ["Pad", "Convolution"],
+    ),
+    "uneven depthwise": (
+        chain(IMAGE, ("Conv", weights(6, 1, 2, 2), {"group": 6, "auto_pad": "SAME_LOWER"})),
+        ["Pad", "Depthwise"],
+    ),
+    "partial windows": (
+        chain(IMAGE, ("MaxPool", {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1})),
+        ["Pad", "Pooling"],
+    ),
+    "uneven average": (
+        chain(IMAGE, ("AveragePool", {"kernel_shape": [3, 3], "pads": [0, 1, 2, 0], "count_include_pad": 1})),
+        ["Pad", "Pooling"],
+    ),
+    "long filter": (chain((1, 4000, 3, 3), ("Conv", weights(9, 4000, 3, 3), weights(9)), "Relu"), HALVES),
+    "full line buffer": (chain((1, 20, 1000, 2), ("Conv", weights(9, 20, 1000, 1))), HALVES),
+    "wide vector": (chain((1, 2048), ("Gemm", weights(2048, 9), weights(9))), HALVES),
+    "long flattening": (
+        chain((1, 700, 7, 7), "Flatten", ("Gemm", weights(9, 34300), weights(9), {"transB": 1}), "Sigmoid"),
+        [*HALVES, "Slice", "Convolution", "Sum"],
+    ),
+    "many groups": (
+        chain((1, 200, 2, 2), ("Conv", weights(300, 2, 1, 1), weights(300), {"group": 100})),
+        ["Slice", "Convolution", "Slice", "Convolution", "Join"],
+    ),
+    "long filters in groups": (
+        chain((1, 8000, 3, 3), ("Conv", weights(6, 4000, 3, 3), weights(6), {"group": 2})),
+        ["Slice", *HALVES, "Slice", *HALVES, "Join"],
+    ),
+    "deconv of many filters": (
+        chain((1, 2, 2, 2), ("ConvTranspose", weights(2, 1030, 2, 2), weights(1030), {"strides": [2, 2]})),
+        ["Convolution", "Convolution", "Join"] * 2 + ["JoinPhases"],
+    ),
+    "deconv of many channels": (
+        chain((1, 2100, 2, 1), ("ConvTranspose", weights(2100, 3, 2, 2), weights(3), {"strides": [2, 2]})),
+        ["Slice", *PHASES, "Slice", *PHASES, "Sum"],
+    ),
+    "pool in two passes": (chain((1, 96, 40, 40), "GlobalAveragePool"), ["Pooling", "Pooling"]),
+    "large ReLU": (chain((1, 9, 512, 512), "Relu"), ["Slice", "Sum", "Slice", "Sum", "Join"]),
     "add": (parse("g (float[1,3,2,5] a, float[1,3,2,5] b) => (y) { s = Add(a, b) y = Relu(s) }"), ["Sum"]),
 }
 
@@ -74,15 +118,15 @@ def test_a_layer_runs_fused_and_matches_onnxruntime(model, expected):
 
 REFUSED = {
     "dilation": chain(IMAGE, (*CONV, {"dilations": [2, 2]})),
-    "both sides": chain(IMAGE, (*CONV, {"pads": [0, 1, 2, 3]})),
     "output padding": chain(IMAGE, deconv(2, 2, output_padding=[1, 1])),
     "multiple of its stride": chain(IMAGE, deconv(3, 2)),
     "one group": chain(IMAGE, ("ConvTranspose", weights(6, 2, 2, 2), {"group": 2})),
-    "ceil_mode": chain(IMAGE, ("MaxPool", {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1})),
     "padded cells": chain(IMAGE, ("AveragePool", {"kernel_shape": [3, 3], "pads": [1] * 4})),
-    "limit of 32768": chain((1, 4000, 3, 3), ("Conv", weights(1, 4000, 3, 3))),
+    "ceil_mode": chain(IMAGE, ("AveragePool", {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1})),
+    "limit of 32768": chain((1, 1, 190, 190), ("Conv", np.ones((1, 1, 190, 190)))),
+    "may be 255": chain((1, 1, 256, 2), "GlobalMaxPool"),
+    "pooling buffer's 131072": chain((1, 600, 1, 250), "GlobalMaxPool"),
     "line buffer": chain((1, 1, 1100, 2), ("Conv", weights(1, 1, 1100, 1))),
-    "filter rows": chain((1, 200, 2, 2), ("Conv", weights(200, 2, 1, 1), {"group": 100})),
     "not finite in fp16": chain(IMAGE, ("Mul", 1e6)),
     "each channel": chain(IMAGE, ("Mul", weights(9))),
     "no broadcast": parse("g (float[1,3,2,2] a, float[1,3,1,1] b) => (y) { y = Add(a, b) }"),
@@ -93,8 +137,8 @@ REFUSED = {
 
 @pytest.mark.parametrize("limit", REFUSED)
 def test_a_refusal_names_the_limit_and_the_cpu_gives_the_answer(limit):
-    [reasons] = run_and_compare(REFUSED[limit], ["fpga:sim"]).refusals.values()
-    assert limit in reasons["fpga:sim"]
+    refusals = run_and_compare(REFUSED[limit], ["fpga:sim"]).refusals
+    assert limit in next(iter(refusals.values()))["fpga:sim"]
 
 
 def test_small_filters_keep_their_precision_beside_large_ones():
@@ -103,13 +147,11 @@ def test_small_filters_keep_their_precision_beside_large_ones():
     assert run_and_compare(model, ["fpga:sim"], 0.03).placement["n0"] == "fpga:sim"
 
 
-def test_the_simulator_computes_from_the_packed_bytes():
-    plan = partita.partition(partita.load(chain((1, 2, 1, 1), ("Conv", np.ones((1, 2, 1, 1))))), ["fpga:sim"])
-    [launch] = compile_segment(plan.segments[0]).launches
-    image = simulator.Image.of(np.float16([[[127, 10]]]))
-    negated = replace(launch, filters=launch.filters[:1] + np.int8(-127).tobytes() + launch.filters[2:])
-    assert (image.data.dtype, image.data.size) == (np.float16, 16)
-    assert [simulator.load(each)([image]).pixels.item() for each in (launch, negated)] == [137, 117]
+def test_with_one_scale_for_the_tensor_a_small_filter_vanishes():
+    model = chain(IMAGE, ("Conv", weights(2, 6, 3, 3) * np.array([1, 1e-3]).reshape(2, 1, 1, 1)))
+    with partita.Engine(partita.partition(partita.load(model), ["fpga:sim:per-tensor"])) as engine:
+        large, small = engine.run(random_inputs(model))["n0"][0]
+    assert (large.all(), small.any()) == (True, False)
 
 
 @pytest.mark.parametrize(("channels", "sign"), [(3, -1), (3000, 1)])

@@ -1,0 +1,37 @@
+"""Giving each image its place in memory.
+
+Steps run one after another, so an image lives from the step that writes it to the last that reads it. The
+largest images are placed first, each in the lowest gap that is free for all its life. That costs
+O(images x images alive together).
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from partita.devices.fpga.launches import Image, Region, Step
+
+
+def place_images(steps: Sequence[Step], ports: Iterable[Image]) -> dict[Image, Image]:
+    placed: dict[Image, Image] = {}
+    offset = 0
+    for image in ports:
+        placed[image] = replace(image, region=Region.PORTS, offset=offset)
+        offset += image.footprint
+
+    lives: dict[Image, range] = {}
+    for index, step in enumerate(steps):
+        for image in (*step.sources, step.target):
+            if image not in placed:
+                lives[image] = range(lives[image].start if image in lives else index, index + 1)
+
+    taken: list[list[tuple[int, int]]] = [[] for _ in steps]
+    for image in sorted(lives, key=lambda item: -item.footprint):
+        offset = 0
+        for start, end in sorted({span for index in lives[image] for span in taken[index]}):
+            if start >= offset + image.footprint:
+                break
+            offset = max(offset, end)
+        placed[image] = replace(image, offset=offset)
+        for index in lives[image]:
+            taken[index].append((offset, offset + image.footprint))
+    return placed

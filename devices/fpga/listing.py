@@ -1,0 +1,60 @@
+"""A program as files: its byte images, and its steps as text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import fields
+
+from partita.devices.fpga.compiler import Program, WeightImage
+from partita.devices.fpga.launches import Activation, Image, Kernel, Launch, Step
+
+_OFFSETS = ("filters", "filter_pair", "bias_scale", "weights", "bias")
+
+
+def program_files(program: Program) -> dict[str, bytes]:
+    names = {
+        item: f"{index:04}-{_harmless(item.node)}.{item.kind}.bin"
+        for index, item in enumerate(program.weights)
+    }
+    text = "\n".join(_lines(program, names)) + "\n"
+    return {"launches.txt": text.encode(), **{name: item.data for item, name in names.items()}}
+
+
+def _lines(program: Program, names: dict[WeightImage, str]) -> Iterator[str]:
+    yield "# Images are height x width x channels of fp16. The scale pair of each follows its last row."
+    yield "\n[buffers]"
+    yield from (f"{region}: {nbytes} bytes" for region, nbytes in program.nbytes.items())
+    yield "\n[ports]"
+    yield from (f"{name!r}: {_image(image)}" for name, image in program.ports.items())
+    yield "\n[weights]"
+    yield from (f"weights+{item.offset:#x}: {name}, {len(item.data)} bytes" for item, name in names.items())
+    yield "\n[launches]"
+    for routine in program.routines:
+        repeats = f", for each of {routine.items} images" if routine.items > 1 else ""
+        yield f"\n# {' + '.join(map(repr, routine.nodes))}{repeats}"
+        for step in routine.steps:
+            name = type(step).__name__ + ("" if isinstance(step, Launch) else " (ARM core)")
+            yield f"{name}: {', '.join(map(_image, step.sources))} -> {_image(step.target)}"
+            yield f"    {', '.join(_arguments(step))}"
+
+
+def _arguments(step: Step) -> Iterator[str]:
+    for name in (item.name for item in fields(step)[2:]):
+        match value := getattr(step, name):
+            case Kernel():
+                yield "kernel {}x{}, stride {}x{}, padding {}x{}".format(
+                    *value.size, *value.strides, *value.padding
+                )
+            case Activation():
+                yield f"activation {value.code.name.lower()}" + (f" {value.slope:g}" if value.slope else "")
+            case None:
+                yield "maximum"
+            case _:
+                yield f"{name} at weights+{value:#x}" if name in _OFFSETS else f"{name} {value}"
+
+
+def _image(image: Image) -> str:
+    return f"{image.height}x{image.width}x{image.channels} at {image.region}+{image.offset:#x}"
+
+
+def _harmless(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.]+", "_", name)[-60:]
