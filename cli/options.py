@@ -22,7 +22,9 @@ class Objective(StrEnum):
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[Path, typer.Argument(help="An ONNX file.", readable=False)]
+    model: Annotated[
+        Path, typer.Argument(help="An ONNX file, or a Paddle model's folder or file.", readable=False)
+    ]
     frame_options: FrameOptions
     devices: Annotated[
         str, typer.Option(metavar="A,B,C", help="Devices to use. `partita devices` lists them.")

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from partita.graph.errors import ModelError, brief
+from partita.graph.export import with_shapes_hidden, with_weights_apart
 from partita.graph.ir import Array, Graph, Value
 
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises
@@ -18,6 +19,15 @@ class Session:
     """A graph loaded into onnxruntime. Calls release the GIL and may come from any thread."""
 
     def __init__(self, graph: Graph, *, threads: int = 1, optimise: bool = True) -> None:
+        self._outputs = list(graph.outputs)
+        try:
+            self._open(graph, threads, optimise)
+        except ModelError as error:
+            if "InferenceError" not in str(error.__cause__):
+                raise
+            self._open(with_shapes_hidden(graph), threads, optimise)
+
+    def _open(self, graph: Graph, threads: int, optimise: bool) -> None:
         ort = _onnxruntime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
@@ -26,10 +36,12 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._outputs = list(graph.outputs)
         try:
+            model, weights = with_weights_apart(graph)
+            self._weights = [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+            options.add_external_initializers(list(weights), self._weights)
             self._session = ort.InferenceSession(
-                graph.to_onnx().SerializeToString(),
+                model.SerializeToString(),
                 options,
                 providers=["CPUExecutionProvider"],
                 enable_fallback=False,  # its retry prints to stdout

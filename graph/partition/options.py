@@ -16,6 +16,7 @@ from partita.graph.ir import Graph, Node
 from partita.graph.partition.device import Device
 from partita.graph.partition.request import Request
 from partita.graph.partition.segment import Group
+from partita.graph.quantised import quantised_refusals
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,8 @@ def gather_options(graph: Graph, request: Request) -> Options:
     for device in request.all_devices:
         offer = device.offer(graph)
         excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}
+        quantised = quantised_refusals(graph, offer.refusals)
+        excluded |= {node: why for node, why in quantised.items() if request.pins.get(node) != device.name}
         for name, reason in (offer.refusals | excluded).items():
             refusals.setdefault(name, {})[device.name] = reason
         blocked: dict[str, str] = {}

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from partita import devices, video
+    from partita import backend, devices, video
     from partita.graph.builder import GraphBuilder
     from partita.graph.errors import PartitaError
     from partita.graph.ir import Graph
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from partita.runtime.engine import Engine
     from partita.runtime.planning import partition
 
-__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "devices", "load", "partition", "video"]
+__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "devices", "load", "partition", "video"]
 
 _HOMES = {
     "Engine": "runtime.engine",
