@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from partita.graph.errors import ModelError, brief
 from partita.graph.evaluate import Session
 from partita.graph.export import with_shapes_hidden
-from partita.graph.ir import Array, Graph, Node, Value, bodies, format_shape
+from partita.graph.ir import Array, Dimension, Graph, Node, Value, bodies, format_shape
 from partita.graph.limits import check_size
 
 # Constants that decide a shape (axes, sizes, pads) are short. Weights need not be copied for inference.
@@ -16,6 +17,7 @@ _LONGEST_SHAPE_OPERAND = 1024
 _SIZED_BY_FLOATS = {"OneHot", "Range", "Resize", "Upsample"}
 # ONNX refuses operands of these that onnxruntime runs: bounds of shape (1,), and int32 axes.
 _JUDGED_TOO_STRICTLY = {"Range": "should be scalars", "Pad": "type mismatch"}
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
 # Before this opset ONNX counted a ceil_mode window that starts in the padding, which onnxruntime never runs.
 _POOLS_MENDED_IN = 22
 
@@ -66,7 +68,7 @@ def _infer(graph: Graph, node: Node, operands: Mapping[str, Array]) -> list[Valu
 
 def _ask_onnx(graph: Graph, node: Node, operands: Mapping[str, Array]) -> list[Value]:
     version = graph.opsets.get(node.domain, 1)
-    if node.op in ("MaxPool", "AveragePool", "LpPool") and node.attrs.get("ceil_mode"):
+    if node.op in _POOLS and node.attrs.get("ceil_mode"):
         version = max(version, _POOLS_MENDED_IN)
     found = {}
     if onnx.defs.has(node.op, version, node.domain):
@@ -75,9 +77,19 @@ def _ask_onnx(graph: Graph, node: Node, operands: Mapping[str, Array]) -> list[V
             data = {name: onnx.numpy_helper.from_array(array, name) for name, array in operands.items()}
             types = {name: graph.values[name].to_onnx().type for name in node.reads}
             found = onnx.shape_inference.infer_node_outputs(
-                schema, node.to_onnx(), types, data, opset_imports=graph.opset_ids
+                schema, _with_outer_constants(node, data), types, data, opset_imports=graph.opset_ids
             )
     return [Value.from_onnx(name, found.get(name, onnx.TypeProto())) for name in node.writes]
+
+
+def _with_outer_constants(node: Node, data: Mapping[str, onnx.TensorProto]) -> onnx.NodeProto:
+    """ONNX shows a body the types of outer values, but not their data. So each body gets a copy."""
+    proto = node.to_onnx()
+    for body in bodies(proto.attribute):
+        own = {item.name for item in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        body.initializer.extend(data[name] for name in node.captures if name in data and name not in own)
+    return proto
 
 
 def _ask_onnxruntime(alone: Graph) -> list[Value]:
@@ -88,7 +100,7 @@ def _ask_onnxruntime(alone: Graph) -> list[Value]:
 
 
 def _mended(graph: Graph, node: Node, results: list[Value]) -> list[Value]:
-    """Catch what ONNX lets through, so that a wrong input shape fails now and not on the first batch."""
+    """Follow onnxruntime where ONNX differs, so that shapes are right and a wrong one fails at once."""
     match node.op, [graph.values[name] for name in node.inputs if name], results:
         case "Conv", [Value(shape=(_, int(channels), *_)), Value(shape=(_, int(each), *_)), *_], _:
             if channels != each * node.attrs.get("group", 1):
@@ -96,10 +108,35 @@ def _mended(graph: Graph, node: Node, results: list[Value]) -> list[Value]:
         case "Reshape", [source, *_], [result] if source.is_static and result.is_static:
             if source.size != result.size:
                 raise _misfit(graph, node, f"they do not fill the shape {format_shape(result.shape)}")
-        case "ConvTranspose", _, [result] if result.shape and any(node.attrs.get("output_padding", ())):
-            if node.attrs.get("auto_pad", "").startswith("SAME"):  # ONNX and onnxruntime disagree on its size
-                return [replace(result, shape=(*result.shape[:2], *[None] * len(result.shape[2:])))]
+        case "Resize" | "Upsample", [Value(shape=tuple() as shape), *_], [result] if result.shape:
+            return [replace(result, shape=_scaled(graph, node, shape) or result.shape)]
+    if _size_is_disputed(node):
+        return [replace(v, shape=v.shape and (*v.shape[:2], *[None] * len(v.shape[2:]))) for v in results]
     return results
+
+
+def _scaled(graph: Graph, node: Node, shape: tuple[Dimension, ...]) -> tuple[Dimension, ...] | None:
+    """onnxruntime multiplies by scales in float32. ONNX does not, and so makes 10 times 0.7 come to 6."""
+    name = node.input(2 if node.op == "Resize" and graph.opset > 10 else 1)
+    scales = np.asarray(node.attrs.get("scales", graph.constants.get(name, ())), np.float32)
+    axes, sizes = node.attrs.get("axes", range(len(shape))), list(shape)
+    if scales.shape != (len(axes),) or not all(0 < scale < 1e6 for scale in scales):
+        return None
+    for axis, scale in zip(axes, scales, strict=True):
+        if isinstance(size := sizes[axis], int):
+            sizes[axis] = int(scale * np.float32(size))
+        elif scale != 1:
+            sizes[axis] = None
+    return tuple(sizes)
+
+
+def _size_is_disputed(node: Node) -> bool:
+    """Whether ONNX and onnxruntime disagree on the output's size, which is then best left open."""
+    if node.op not in (*_POOLS, "ConvTranspose") or not node.attrs.get("auto_pad", "").startswith("SAME"):
+        return False
+    if node.op in _POOLS:
+        return any(step > 1 for step in node.attrs.get("dilations", ()))
+    return any(node.attrs.get("output_padding", ()))
 
 
 def _misfit(graph: Graph, node: Node, why: str) -> ModelError:
