@@ -153,7 +153,8 @@ def _run(command: Sequence[str], **options: Any) -> subprocess.CompletedProcess[
 
 def _complaint(run: subprocess.CompletedProcess[str]) -> str:
     """The last lines of the output, without colours, progress and tracebacks."""
-    text = re.sub(r"\x1b\[[\d;]*m|\[Paddle2ONNX\] |\[ERROR\]|\d{4}-\d\d-\d\d \S+ ", "", run.stdout)
+    text = re.split(r"-+\s+C\+\+ Traceback", run.stdout)[0]
+    text = re.sub(r"\x1b\[[\d;]*m|\[Paddle2ONNX\] |\[ERROR\]|ERROR: |\d{4}-\d\d-\d\d \S+ ", "", text)
     chatter = re.compile(r"\s*$|  |Traceback|Start |Use opset|\[INFO\]|.* file path:|\[?WARNING")
     lines = [line for line in text.splitlines() if not chatter.match(line)]
     return brief(" ".join(lines[-4:]) or f"It ended with status {run.returncode}", 500).rstrip(".") + "."

@@ -66,7 +66,7 @@ def _pdmodel_weights(program: Path) -> Iterator[bytes]:
 
 def _json_weights(program: Path) -> Iterator[str]:
     for op in json.loads(program.read_bytes())["program"]["regions"][0]["blocks"][0]["ops"]:
-        if op["#"] == "p":
+        if op["#"] == "p" and op["OA"][0]:  # a parameter, and one that is saved
             yield op["A"][3]
 
 
