@@ -1,22 +1,35 @@
-"""Keeping the units of a quantised (QDQ) model whole.
+"""Keeping the quantised part of a QDQ model whole.
 
 DequantizeLinear, an op and QuantizeLinear together stand for one integer kernel. A device that took only the
-op would round differently, and the next QuantizeLinear would turn its small error into a whole step.
+op, or a float op between two such units, would round differently. The next QuantizeLinear would then turn
+its small error into a whole step. Two sweeps find these nodes, in time linear in the graph.
 """
 
 from collections.abc import Container
 
 from partita.graph.ir import Graph
 
-_REASON = "it is quantised, and goes with its QuantizeLinear and DequantizeLinear"
+_REASON = "it is in the quantised part of the model, which stays with its QuantizeLinear and DequantizeLinear"
 
 
 def quantised_refusals(graph: Graph, refused: Container[str]) -> dict[str, str]:
     """Reasons, by node name, for what a device must also leave if it refuses the nodes named in `refused`."""
-    units = []
+    left = [node for node in graph.nodes if node.name in refused]
+    dequantised = {name for node in left if node.op == "DequantizeLinear" for name in node.writes}
+    quantised = {node.input(0) for node in left if node.op == "QuantizeLinear"}
+    if not (dequantised or quantised):
+        return {}
+    after, before = set(dequantised), set(quantised)
     for node in graph.nodes:
-        if node.op == "DequantizeLinear" and node.name in refused:
-            units += [reader for name in node.writes for reader in graph.consumers[name]]
-        elif node.op == "QuantizeLinear" and node.name in refused and node.input(0) in graph.producers:
-            units.append(graph.producers[node.input(0)])
-    return {node.name: _REASON for node in units if node.name not in refused}
+        if not after.isdisjoint(node.reads):
+            after.update(node.writes)
+    for node in reversed(graph.nodes):
+        if not before.isdisjoint(node.writes):
+            before.update(node.reads)
+    inside = quantised | (after & before)
+    return {
+        node.name: _REASON
+        for node in graph.nodes
+        if node.name not in refused
+        and (dequantised.intersection(node.reads) or inside.intersection(node.writes))
+    }
