@@ -1,22 +1,36 @@
 """The options that say how a frame becomes a model's input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from partita.cli.console import say
+from partita.graph.errors import VideoError
 
 if TYPE_CHECKING:
-    from partita.video.job import Settings
+    from partita.video import Settings
 
 
 @dataclass(frozen=True)
 class FrameOptions:
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Settings in TOML, which flags override. Default: MODEL.toml, if it exists."
+        ),
+    ] = None
     task: Annotated[
         str | None,
-        typer.Option(metavar="T", help="classify, heatmap or raw. Default: by the outputs' shapes."),
+        typer.Option(
+            metavar="T",
+            help="classify, heatmap, yolov5, yolov8, detr, mask, raw, or your own module:function. "
+            "Default: by the outputs' shapes.",
+        ),
+    ] = None
+    resize: Annotated[
+        str | None, typer.Option(metavar="HOW", help="stretch, letterbox or crop. Default: by the task.")
     ] = None
     mean: Annotated[
         str | None,
@@ -25,21 +39,40 @@ class FrameOptions:
     std: Annotated[str | None, typer.Option(metavar="A[,B,C]", help="What pixels are then divided by.")] = (
         None
     )
-    bgr: Annotated[bool, typer.Option("--bgr", help="Feed the channels as blue, green, red.")] = False
+    bgr: Annotated[
+        bool | None,
+        typer.Option("--bgr/--rgb", help="The order of the channels. Default: RGB.", show_default=False),
+    ] = None
 
     def settings(self, model: Path) -> "Settings":
-        from partita.video.job import Settings
-        from partita.video.tasks import TASKS
+        from partita.video import Settings
 
-        if self.task not in (None, *TASKS):
-            raise typer.BadParameter(f"{self.task!r} is not one of {', '.join(TASKS)}.", param_hint="--task")
+        settings = Settings.load(self.config) if self.config else Settings.beside(model)
+        if settings.files:
+            say(f"Settings come from {settings.files[0]}.")
         mean, std = _numbers(self.mean, "--mean"), _numbers(self.std, "--std")
-        if std and 0 < max(std) < 1:
+        settings = overridden(settings, task=self.task, resize=self.resize, mean=mean, std=std, bgr=self.bgr)
+        if settings.std and 0 < max(settings.std) < 1:
             say(
-                "--mean and --std apply to pixels of 0 to 255. If yours are for 0 to 1, multiply by 255.",
+                "mean and std apply to pixels of 0 to 255. If yours are for 0 to 1, multiply by 255.",
                 "yellow",
             )
-        return Settings(self.task, mean=mean, std=std, bgr=self.bgr)
+        return settings
+
+
+def overridden(settings: "Settings", **flags: Any) -> "Settings":
+    """With the flags that were given. A bad one is wrong usage."""
+    from partita.video.tasks import task_named
+
+    for name, value in flags.items():
+        if value is not None:
+            try:
+                settings = replace(settings, **{name: value})
+                if name == "task":
+                    task_named(settings.task or "")
+            except VideoError as error:
+                raise typer.BadParameter(str(error), param_hint=f"--{name.replace('_', '-')}") from None
+    return settings
 
 
 def _numbers(text: str | None, option: str) -> list[float] | None:

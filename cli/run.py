@@ -1,6 +1,5 @@
 """`partita run`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,36 +7,51 @@ import typer
 
 from partita.cli.console import Exit, say
 from partita.cli.options import ModelOptions
+from partita.cli.run_options import DecodingOptions, FlowOptions
 
 
 def run(
     options: ModelOptions,
-    inputs: Annotated[list[Path], typer.Argument(help="Video files.", readable=False)],
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            help="Videos, images, folders or globs of images, .npy or .npz files, URLs or /dev/videoN."
+        ),
+    ],
+    decoding: DecodingOptions,
+    flowing: FlowOptions,
     out: Annotated[
         list[Path] | None,
         typer.Option(
             "--out", "-o", metavar="FILE", help="A .jsonl, .mp4 or .npz file. Default: records on stdout."
         ),
     ] = None,
-    frames: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Stop each input after N frames.")
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the inputs over this Ray cluster.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
-    top_k: Annotated[int, typer.Option(metavar="K", min=1, help="How many classes to report.")] = 5,
-    threshold: Annotated[float, typer.Option(metavar="SCORE", help="The lowest score of a box.")] = 0.4,
 ) -> None:
-    """Stream videos through a model."""
+    """Stream videos, images and cameras through a model."""
     from partita.cli.run_report import run_with_progress
     from partita.video.job import Job
+    from partita.video.local import LocalRun
+    from partita.video.results import Results
     from partita.video.sinks import STDOUT, destinations
-    from partita.video.tasks.task import TaskOptions, read_labels
 
-    decoding = TaskOptions(read_labels(labels) if labels else (), top_k, threshold)
-    settings = replace(options.frame_options.settings(options.model), options=decoding, frames=frames)
-    places = destinations(out or [STDOUT], len(inputs), protected=[*options.files, *inputs])
-    job = Job(options.load(), inputs, settings)
-    summary = run_with_progress(job, options.partition(job.graph), places)
+    settings = decoding.applied_to(options.frame_options.settings(options.model))
+    job = Job(options.load(), inputs, settings, flowing.flow())
+    places = destinations(out or [STDOUT], len(inputs), protected=[*options.files, *job.files])
+    if ray is None:
+        results: Results = LocalRun.of(job, options.partition(job.graph))
+    else:
+        from partita.video.cluster.driver import ClusterRun
+
+        devices = [name.strip() for name in (options.devices or "").split(",")]
+        kinds = {place.path.suffix.lower() for place in places}
+        results = ClusterRun(
+            job, options.partition, devices, ray, pictures=".mp4" in kinds, outputs=".npz" in kinds
+        )
+    summary = run_with_progress(results, places)
     if summary.files:
         say(f"Wrote {', '.join(map(str, summary.files))}")
-    if summary.interrupted or summary.problems:
+    if summary.interrupted or results.problems:
         raise typer.Exit(Exit.INTERRUPTED if summary.interrupted else Exit.DAMAGED_INPUT)

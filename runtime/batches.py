@@ -39,6 +39,8 @@ def _checked(value: Value, given: Array, copy: bool | None) -> Array:
         array = np.array(given, order="C", copy=copy)
     except (ValueError, TypeError) as error:
         raise InputError(f"The input {value.name!r} is not an array: {brief(error)}") from error
+    if array.dtype.kind == "U" and value.dtype.hasobject:  # numpy's text, which onnxruntime also takes
+        array = array.astype(object)
     if array.dtype != value.dtype:
         raise InputError(
             f"The input {value.name!r} must have dtype {value.dtype}, not {array.dtype}. "

@@ -6,10 +6,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from partita.graph.ir import Array
+from partita.video.tasks.mask import from_runs
 from partita.video.tasks.task import Record
 
 # Okabe and Ito's colours, which colour-blind viewers can tell apart; those that black text reads on.
 _COLOURS = ("#F0E442", "#56B4E9", "#E69F00", "#009E73", "#CC79A7", "#D55E00")
+_MASK_OPACITY = 128  # of 255
 
 
 def annotate(rgb: Array, record: Record) -> Array:
@@ -18,21 +20,28 @@ def annotate(rgb: Array, record: Record) -> Array:
     line = round(size * 1.3)
 
     def caption(item: Record, x: float, y: float, colour: str, name: str) -> None:
-        text = f"{name}  {item['score']:.2f}".strip()
-        length = pen.textlength(text, _font(size)) + 6
-        x, y = max(0, min(x, picture.width - length)), max(0, y)
-        pen.rectangle((x, y, x + length, y + line), colour)
-        pen.text((x + 3, y + line / 2), text, "black", _font(size), anchor="lm")
+        if text := (f"{name}  {item['score']:.2f}" if "score" in item else name).strip():
+            length = pen.textlength(text, _font(size)) + 6
+            x, y = max(0, min(x, picture.width - length)), max(0, y)
+            pen.rectangle((x, y, x + length, y + line), colour)
+            pen.text((x + 3, y + line / 2), text, "black", _font(size), anchor="lm")
 
-    for item in record.get("detections", ()):
-        colour, box = _COLOURS[item["class"] % len(_COLOURS)], item["box"]
-        pen.rectangle(box, outline=colour, width=max(1, size // 6))
-        caption(item, box[0], box[1] - line, colour, item.get("label", ""))
+    for item in record.get("masks", ()):
+        picture.paste(_colour(item), Image.fromarray(from_runs(item["rle"]) * np.uint8(_MASK_OPACITY)))
+    for item in (*record.get("masks", ()), *record.get("detections", ())):
+        box = [float(edge) for edge in item["box"]]
+        if "rle" not in item:
+            pen.rectangle(box, outline=_colour(item), width=max(1, size // 6))
+        caption(item, box[0], box[1] - line, _colour(item), item.get("label", ""))
     for rank, item in enumerate(record.get("classes", ())):
         caption(
             item, 0, rank * line, "white" if rank else _COLOURS[0], item.get("label", f"#{item['class']}")
         )
     return np.asarray(picture)
+
+
+def _colour(item: Record) -> str:
+    return _COLOURS[int(item.get("class", 0)) % len(_COLOURS)]
 
 
 @cache

@@ -1,122 +1,226 @@
-"""Streaming videos through a plan into sinks.
+"""A model fitted to its inputs: how their frames become batches, and the outputs become records."""
 
-Frames are decoded and prepared on the engine's source lane, and results are decoded, drawn and encoded on
-the caller's thread, so both ends overlap inference.
-"""
-
-import itertools
-import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import contextlib
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from partita.graph.ir import Array, Graph
-from partita.graph.partition.plan import Plan
-from partita.runtime.engine import Engine
-from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
-from partita.video.preprocess import Normalisation, Preprocessor, fit_to_frame
-from partita.video.sinks import Destination, Result, open_sinks
-from partita.video.source import Frame, read
+import numpy as np
+
+from partita.graph.errors import ModelError, VideoError, listing
+from partita.graph.ir import Array, Graph, Value, format_shape
+from partita.graph.passes.bind_shapes import bind_shapes
+from partita.runtime.batches import Handed
+from partita.video.flow import Flow
+from partita.video.preprocess import ImageInput, Normalisation, Preprocessor
+from partita.video.settings import Settings
+from partita.video.sources import Source, open_source
+from partita.video.sources.camera import Reconnection
+from partita.video.sources.urls import is_stream
+from partita.video.sources.video import NO_PICTURE, Frame, Video
 from partita.video.tasks import infer_task, make_task
+from partita.video.tasks.custom import Custom
 from partita.video.tasks.raw import Raw
-from partita.video.tasks.task import TaskOptions
+from partita.video.tasks.task import Record
+from partita.video.view import View
+
+_NO_VIEW = View.of(1, 1, (1, 1))  # for a model that takes no picture: boxes come as shares
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Whatever is None follows from the model's outputs."""
-
-    task: str | None = None
-    options: TaskOptions = field(default_factory=TaskOptions)
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    bgr: bool = False
-    frames: int | None = None
-    """The most frames to take from each input."""
-
-
-@dataclass(frozen=True)
-class Summary:
-    """Measured on this machine. A simulated device's share is the simulator's, not the hardware's."""
-
-    plan: Plan
-    frames: int
-    elapsed_s: float
-    latency_s: Mapping[int, float]
-    """Percentiles of the time from a decoded frame to its record, waiting included."""
-    busy: Mapping[str, float]
-    problems: Sequence[str]
-    interrupted: bool
-    files: Sequence[Path]
-
-    @property
-    def fps(self) -> float:
-        return self.frames / self.elapsed_s
+class Result:
+    stream: int
+    """The input's position."""
+    frame: Frame
+    outputs: Mapping[str, Array] = field(repr=False)
+    """The model's own, for this frame alone."""
+    record: Record
+    """What a JSON line holds."""
+    age_s: float = 0.0
+    """From reading the frame to making its record."""
 
 
 class Job:
-    def __init__(self, graph: Graph, paths: Sequence[Path], settings: Settings) -> None:
-        """Check every input, and fit the model to the first. Plan `self.graph`, and then call `run`."""
-        self._paths, self._most = paths, settings.frames
-        self._rates, counts = [], []
-        for path in paths:
-            with read(path) as video:
-                graph = fit_to_frame(graph, next(video).rgb)
-                self._rates.append(video.fps)
-                counts.append(min(filter(None, (video.frame_count, self._most)), default=0))
-        self.graph = graph
-        self.expected_frames = sum(counts) if all(counts) else None
-        self.task = make_task(settings.task, graph, settings.options)
+    """Checks every input, and fits the model to the first. Plan `graph`, and hand both to a run."""
+
+    def __init__(self, graph: Graph, sources: Sequence[Source], settings: Settings, flow: Flow) -> None:
+        if not sources:
+            raise VideoError("No input is given.")
+        self.flow = flow
+        self._declared = self._of_one_frame(graph, graph.inputs)
+        self.sources: list[str | Video] = []
+        """By name, those that can be opened again. So only the inputs that are being read hold a file."""
+        self.names: list[str] = []
+        self.rates: list[float] = []
+        self.files: list[Path] = [*settings.files]
+        """What no output may overwrite."""
+        self.has_pictures = True
+        self._counts: list[int] = []
+        for source in sources:
+            self._check(source, len(sources) > 1)
+        self.graph = self._fitted(graph)
+        self._inputs = self._of_one_frame(self.graph, graph.inputs)
+        image = None
+        with contextlib.suppress(VideoError):  # then only tensors can come
+            image = ImageInput(self._inputs)
+        outputs, size = self._of_one_frame(self.graph, graph.outputs), image.size if image else (1, 1)
+        self.task = make_task(settings, outputs, size)
         # Asking for raw outputs must not change what the model is fed.
-        usual = (infer_task(graph) if isinstance(self.task, Raw) else self.task).normalisation
-        normalisation = Normalisation(settings.mean or usual.mean, settings.std or usual.std)
-        self.preprocess = Preprocessor(graph, normalisation, bgr=settings.bgr)
+        usual = infer_task(outputs, size) if isinstance(self.task, Raw | Custom) else type(self.task)
+        levels = Normalisation(
+            settings.mean or usual.normalisation.mean, settings.std or usual.normalisation.std
+        )
+        resize = settings.resize or usual.resize
+        self.preprocess = None if image is None else Preprocessor(image, levels, resize, bgr=settings.bgr)
 
-    def run(
-        self, plan: Plan, places: Sequence[Destination], on_result: Callable[[Result], object]
-    ) -> Summary:
-        """An interrupt ends the run early, with whole files of the frames so far. An error leaves no file."""
-        waiting: deque[tuple[int, Frame, float]] = deque()
-        latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
-        problems: list[str] = []
-        count, interrupted = 0, False
+    @property
+    def expected_frames(self) -> int | None:
+        return sum(self._counts) if all(self._counts) else None
 
-        def batches() -> Iterator[dict[str, Array]]:
-            for stream, path in enumerate(self._paths):
-                with read(path) as video:
-                    for frame in itertools.islice(video, self._most):
-                        waiting.append((stream, frame, time.perf_counter()))
-                        yield self.preprocess(frame.rgb)
-                problems.extend(f"{path}: {problem}" for problem in video.problems)
+    def open(self, stream: int, *, patient: bool = False) -> Video:
+        """Among several inputs, a camera that is down is waited for, so that it does not stop the others."""
+        return self._open(self.sources[stream], patient or len(self.sources) > 1)
 
-        with open_sinks(places, self._rates) as (write, used), Engine(plan) as engine:
-            start_s = time.perf_counter()
-            try:
-                for outputs in engine.map(batches()):
-                    stream, frame, decoded_s = waiting.popleft()
-                    result = self._result(stream, frame, outputs)
-                    latencies_s.append(time.perf_counter() - decoded_s)
-                    write(result)
-                    count += 1
-                    on_result(result)
-            except KeyboardInterrupt:
-                if not count:
-                    raise
-                interrupted = True
-            elapsed_s = time.perf_counter() - start_s
-        busy = engine.statistics.busy
-        files = [place.path for place in places if place in used]
-        latency_s = percentiles(latencies_s)
-        return Summary(engine.plan, count, elapsed_s, latency_s, busy, problems, interrupted, files)
+    def for_another_machine(self) -> "Job":
+        """With paths that do not depend on the working folder."""
+        job = copy.copy(self)
+        job.sources = []
+        for source, name in zip(self.sources, self.names, strict=True):
+            if not isinstance(source, str):
+                raise VideoError(f"Another machine cannot read {name}. Give paths or URLs.")
+            job.sources.append(source if is_stream(source) else str(Path(source).absolute()))
+        return job
 
-    def _result(self, stream: int, frame: Frame, outputs: Mapping[str, Array]) -> Result:
-        height, width, _ = frame.rgb.shape
-        record = {
+    def batch(self, frames: Sequence[Frame]) -> Handed:
+        """A short batch is filled up with its last frame, since devices are compiled for one shape."""
+        if self.flow.batch == 1 and frames[0].tensors is not None:
+            return Handed(frames[0].tensors)
+        batch = Handed({v.name: np.empty((self.flow.batch, *v.dims[1:]), v.dtype) for v in self._inputs})
+        for row, frame in enumerate(frames):
+            if frame.tensors is not None:
+                for value in self._inputs:
+                    batch[value.name][row] = _tensor(frame.tensors, value)[0]
+            elif self.preprocess is not None:
+                self.preprocess.fill(batch[self._inputs[0].name][row], frame.rgb)
+            else:
+                ImageInput(self._inputs)  # says why the model takes no picture
+        for array in batch.values():
+            array[len(frames) :] = array[len(frames) - 1]
+        return batch
+
+    def result(self, stream: int, frame: Frame, outputs: Mapping[str, Array], row: int) -> Result:
+        """That of the frame in one row of a batch."""
+        if self.flow.batch > 1:
+            for name, array in outputs.items():
+                if np.shape(array)[:1] != (self.flow.batch,):
+                    raise VideoError(_no_rows(name, np.shape(array), self.flow.batch))
+            outputs = {name: array[row : row + 1] for name, array in outputs.items()}
+        view = self.preprocess.view(frame.rgb) if self.preprocess else _NO_VIEW
+        width, height = (view.width, view.height) if self.preprocess else (None, None)
+        record: Record = {
             "stream": stream,
             "frame": frame.index,
             "time": frame.time,
             "width": width,
             "height": height,
         }
-        return Result(stream, frame, outputs, record | self.task.decode(outputs, width, height))
+        if frame.file is not None:
+            record["file"] = frame.file
+        return Result(stream, frame, outputs, record | self.task.decode(outputs, view) | record)
+
+    def _open(self, source: Source, patient: bool) -> Video:
+        reconnection = Reconnection(self.flow.source_timeout_s, self.flow.retries, patient)
+        return open_source(source, self._declared, reconnection)
+
+    def _check(self, source: Source, several: bool) -> None:
+        """Note what is known of an input. A file's first frame is tried, but nothing is waited for."""
+        video, first = self._open(source, several), None
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        if name is not None and not is_stream(name):
+            if any(path.is_fifo() for path in video.files):  # it can be read only once
+                name = None
+            else:
+                with video:
+                    first = next(video)
+        self.sources.append(name or video)
+        self.names.append(video.name)
+        self.rates.append(video.fps)
+        self.files += video.files
+        self._counts.append(min(filter(None, (video.frame_count, self.flow.frames)), default=0))
+        if first is not None and first.tensors is not None:
+            self.has_pictures = False
+        elif name is not None:
+            ImageInput(self._declared)  # says why not
+
+    def _first_frame(self) -> Frame:
+        """That of the first input that has one. A camera is opened for it, and closed again."""
+        problem = VideoError("No input has a frame, so the sizes that the model leaves open stay unknown.")
+        for source in self.sources:
+            with contextlib.ExitStack() as stack:
+                video = (
+                    source if isinstance(source, Video) else stack.enter_context(self._open(source, False))
+                )
+                try:
+                    if frame := video.peek():
+                        return frame
+                except VideoError as error:
+                    if video is source:
+                        raise
+                    problem = error
+        raise problem
+
+    def _fitted(self, graph: Graph) -> Graph:
+        """Fix the sizes that the model leaves open, and the batch size."""
+        shapes = {value.name: value.dims for value in self._declared}
+        if not all(value.is_static for value in self._declared):
+            first = self._first_frame_if_needed()
+            if first.tensors is None:
+                image = ImageInput(self._declared)
+                shapes = {image.value.name: image.shape_for(first.rgb)}
+            else:
+                shapes = {value.name: _tensor(first.tensors, value).shape for value in self._declared}
+        if self.flow.batch > 1:
+            shapes = {name: (self.flow.batch, *shape[1:]) for name, shape in shapes.items()}
+        if all(graph.values[name].shape == shape for name, shape in shapes.items()):
+            fitted = graph
+        else:
+            try:
+                fitted = bind_shapes(graph, shapes)
+            except ModelError as error:
+                described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
+                raise VideoError(f"The model cannot take {described}. {error}") from error
+        for value in (fitted.values[name] for name in fitted.outputs if self.flow.batch > 1):
+            if value.shape is not None and not value.admits((self.flow.batch, *value.dims[1:])):
+                raise VideoError(_no_rows(value.name, value.dims, self.flow.batch))
+        return fitted
+
+    def _first_frame_if_needed(self) -> Frame:
+        with contextlib.suppress(VideoError):
+            if not ImageInput(self._declared).follows_frame:
+                return Frame(NO_PICTURE, 0, 0.0)
+        return self._first_frame()
+
+    def _of_one_frame(self, graph: Graph, names: Sequence[str]) -> list[Value]:
+        values = [graph.values[name] for name in names]
+        return [replace(v, shape=(1, *v.shape[1:])) if self.flow.batch > 1 and v.shape else v for v in values]
+
+
+def _tensor(tensors: Mapping[str, Array], value: Value) -> Array:
+    if value.name not in tensors:
+        raise VideoError(f"The frame lacks the input {value.name!r}. It has {listing(tensors)}.")
+    array = tensors[value.name]
+    if array.dtype != value.dtype or not value.admits(array.shape):
+        raise VideoError(
+            f"The input {value.name!r} must be {value.dtype} {format_shape(value.shape)}, "
+            f"not {array.dtype} {format_shape(array.shape)}."
+        )
+    return array
+
+
+def _no_rows(name: str, shape: Sequence[int], batch: int) -> str:
+    return (
+        f"For a batch of {batch}, the output {name!r} is {format_shape(shape)}, and not a row a frame. "
+        "Export the model with an open batch size, or leave --batch out."
+    )

@@ -6,7 +6,7 @@ import math
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,23 +16,14 @@ import numpy as np
 
 from partita.graph.errors import VideoError
 from partita.graph.files import writing, written_whole
-from partita.graph.ir import Array
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
 from partita.video.interrupts import uninterrupted
-from partita.video.source import Frame
-from partita.video.tasks.task import Record
+from partita.video.job import Result
+from partita.video.sources.urls import without_secrets
 
 STDOUT = Path("-")
 _SUFFIXES = (".jsonl", ".mp4", ".npz")
-
-
-@dataclass(frozen=True)
-class Result:
-    stream: int
-    frame: Frame
-    outputs: Mapping[str, Array]
-    record: Record
 
 
 Sink = Callable[[Result], None]
@@ -50,7 +41,8 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
     found = []
     for path in dict.fromkeys(paths):
         if path != STDOUT and path.suffix.lower() not in _SUFFIXES:
-            raise VideoError(f"Cannot tell what to write to {path}. End its name in {', '.join(_SUFFIXES)}.")
+            name = without_secrets(str(path))
+            raise VideoError(f"Cannot tell what to write to {name}. End its name in {', '.join(_SUFFIXES)}.")
         if path == STDOUT or path.suffix.lower() == ".jsonl":
             found.append(Destination(path))
         else:
@@ -110,22 +102,38 @@ def _file_sink(place: Destination, scratch: Path, rates: Sequence[float]) -> Ite
                     yield partial(_write_json, file)
             case ".mp4":
                 with contextlib.closing(Encoder(scratch, rates[place.stream or 0])) as encoder:
-                    yield lambda item: encoder.write(annotate(item.frame.rgb, item.record), item.frame.time)
+                    yield partial(_write_picture, encoder)
             case _:
                 with _array_sink(scratch) as sink:
                     yield sink
 
 
+def _write_picture(encoder: Encoder, result: Result) -> None:
+    try:
+        picture = annotate(result.frame.rgb, result.record)
+    except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder
+        raise VideoError(f"The record of frame {result.frame.index} cannot be drawn: {error!r}.") from error
+    encoder.write(picture, result.frame.time)
+
+
 def _write_json(file: IO[str], result: Result) -> None:
-    file.write(json.dumps(_finite(result.record)) + "\n")
+    try:
+        line = json.dumps(_finite(result.record))
+    except TypeError as error:  # from the user's own decoder
+        raise VideoError(
+            f"The record of frame {result.frame.index} does not fit in JSON: {error}."
+        ) from error
+    file.write(line + "\n")
     file.flush()
 
 
 def _finite(item: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.tolist()
     if isinstance(item, dict):
         return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, list):
+    if isinstance(item, list | tuple):
         return [_finite(value) for value in item]
     return None if isinstance(item, float) and not math.isfinite(item) else item
 

@@ -12,10 +12,13 @@ from partita.cli.run_report import run_with_progress
 from partita.devices.bm import toolchain
 from partita.graph.files import write_whole, writing, written_whole
 from partita.video.encode import Encoder
-from partita.video.job import Job, Settings
+from partita.video.flow import Flow
+from partita.video.job import Job
+from partita.video.local import LocalRun
+from partita.video.settings import Settings
 from partita.video.sinks import Destination
-from partita.video.tasks.heatmap import iou
-from partita.video.tasks.task import Record, TaskOptions
+from partita.video.tasks.boxes import iou
+from partita.video.tasks.task import Record
 
 MODEL = Path(__file__).with_name("detector.onnx")
 FRAMES = 60
@@ -33,7 +36,7 @@ def run_demo(folder: Path) -> None:
         bm = "bm:sim"
         say("BM runs as bm:sim, through Sophgo's compiler and runtime on their simulator.\n")
 
-    job = Job(partita.load(MODEL), [clip], Settings(options=TaskOptions(LABELS)))
+    job = Job(partita.load(MODEL), [clip], Settings(labels=LABELS), Flow())
     # So small a model gains nothing from a cut, so pins make one. The CPU gets what both refuse.
     pins = {"stem.*": "fpga:sim", "context.*": bm, "up.*": "fpga:sim", "boxes.cells": "cpu"}
     plan = partita.partition(job.graph, ["fpga:sim", bm], objective="priority", pin=pins)
@@ -42,7 +45,8 @@ def run_demo(folder: Path) -> None:
 
     records: list[Record] = []
     places = [Destination(folder / "annotated.mp4", 0), Destination(folder / "detections.jsonl")]
-    summary = run_with_progress(job, plan, places, lambda result: records.append(result.record))
+    results = LocalRun.of(job, plan)
+    summary = run_with_progress(results, places, lambda result: records.append(result.record))
     if summary.interrupted:
         raise KeyboardInterrupt
     found, known = sum(count_found(scene, record) for record in records), FRAMES * len(scene.shapes)
@@ -51,8 +55,8 @@ def run_demo(folder: Path) -> None:
         "recall": found / known,
         "precision": found / max(1, reported),
         "frames": summary.frames,
-        "devices": list(summary.plan.devices),
-        "modelled_fps": summary.plan.predicted_fps,
+        "devices": list(results.engine.plan.devices),
+        "modelled_fps": results.engine.plan.predicted_fps,
         "measured_fps_with_simulators": summary.fps,
     }
     write_whole(folder / "summary.json", json.dumps(facts, indent=2) + "\n")

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 import partita
-from partita.video.job import Job, Settings
+from partita.video import Settings
+from partita.video.flow import Flow
+from partita.video.job import Job
+from partita.video.local import LocalRun
+from partita.video.samples import sample_batches
 from partita.video.sinks import destinations
+from partita.video.summary import write_results
 from tests.support.clips import grey_ramp, read_clip, write_clip
-from tests.support.graphs import chain
+from tests.support.graphs import chain, parse
 from tests.support.probe import Events, Probe
 
 MEANS = chain((1, 3, 8, 8), "GlobalAveragePool", "Flatten")
@@ -15,8 +20,9 @@ AS_IS = Settings(mean=[0], std=[1])
 
 
 def run(clips, outs, model=MEANS, device="cpu", on_result=lambda result: None):
-    job = Job(partita.load(model), clips, AS_IS)
-    return job.run(partita.partition(job.graph, [device]), destinations(outs, len(clips), clips), on_result)
+    job = Job(partita.load(model), clips, AS_IS, Flow())
+    places = destinations(outs, len(clips), job.files)
+    return write_results(LocalRun.of(job, partita.partition(job.graph, [device])), places, on_result)
 
 
 @pytest.fixture
@@ -54,7 +60,8 @@ def test_an_odd_size_is_padded_in_the_video_only_and_keeps_its_colour(tmp_path, 
 
 def test_several_inputs_share_the_records_and_get_their_own_videos(clip, outs):
     run([clip, write_clip(clip.with_name("short.mp4"), grey_ramp(2))], outs[:2])
-    assert [json.loads(line)["stream"] for line in outs[0].read_text().splitlines()] == [0] * 12 + [1] * 2
+    streams = [json.loads(line)["stream"] for line in outs[0].read_text().splitlines()]
+    assert sorted(streams) == [0] * 12 + [1] * 2
     assert [len(read_clip(outs[1].with_name(f"result.{n}.mp4"))) for n in (0, 1)] == [12, 2]
 
 
@@ -120,6 +127,40 @@ def test_an_input_that_an_interrupt_came_before_gets_no_file(clip, outs):
     def interrupt(result):
         raise KeyboardInterrupt
 
-    summary = run([clip, clip], outs[1:], on_result=interrupt)
+    summary = run([clip, []], outs[1:], on_result=interrupt)
     assert sorted(outs[1].parent.iterdir()) == summary.files
     assert [path.name for path in summary.files] == ["result.0.mp4", "result.0.npz"]
+
+
+def test_a_size_change_in_mid_stream_keeps_every_frame_in_its_own_coordinates(tmp_path, outs):
+    parts = [
+        write_clip(tmp_path / f"{n}.h264", grey_ramp(3, *size)) for n, size in enumerate([(48, 64), (96, 80)])
+    ]
+    (joined := tmp_path / "joined.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    run([joined], outs[:2])
+    records = [json.loads(line) for line in outs[0].read_text().splitlines()]
+    assert [(r["width"], r["height"]) for r in records] == [(64, 48)] * 3 + [(80, 96)] * 3
+    assert [rgb.shape for _, rgb in read_clip(outs[1])] == [(48, 64, 3)] * 6
+
+
+def test_tensors_cannot_be_drawn(tmp_path, outs):
+    np.save(tmp_path / "x.npy", np.zeros((1, 3, 8, 8), np.float32))
+    with pytest.raises(partita.PartitaError, match="no video can be drawn"):
+        run([tmp_path / "x.npy"], outs)
+
+
+def test_samples_are_spread_over_a_clip_and_fit_its_size(clip):
+    graph, batches = sample_batches(partita.load(chain(("N", 3, "H", "W"), "Abs")), str(clip), AS_IS, 3)
+    assert graph.values["x"].shape == batches[0]["x"].shape == (1, 3, 64, 64)
+    np.testing.assert_allclose([batch["x"].mean() for batch in batches], [20, 28, 36], atol=1.5)
+
+
+def test_samples_of_several_named_inputs(tmp_path):
+    model = parse("g (float[N,2] a, int64[2] b, float c) => (y, z) { y = Mul(a, c) z = Neg(b) }")
+    np.savez(tmp_path / "in.npz", a=np.ones((5, 2)), b=np.int32([[1, 2], [3, 4]]), c=0.5, spare=1)
+    graph, batches = sample_batches(partita.load(model), str(tmp_path / "in.npz"), Settings(), 9)
+    with partita.Engine(partita.partition(graph)) as engine:
+        assert [(x["y"].sum(), x["z"].tolist()) for x in engine.map(batches)] == [
+            (5, [-1, -2]),
+            (5, [-3, -4]),
+        ]

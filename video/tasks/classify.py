@@ -1,31 +1,29 @@
 """The most likely classes of the whole frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from partita.graph.ir import Array, Graph
-from partita.video.preprocess import Normalisation
-from partita.video.tasks.task import Record, Task
+from partita.graph.ir import Array, Value
+from partita.video.preprocess import IMAGENET
+from partita.video.tasks.task import Record, Task, softmax
+from partita.video.view import View
 
 
 class Classify(Task):
     name = "classify"
     needs = "one output of 1 x classes"
-    normalisation = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))  # ImageNet's
+    normalisation = IMAGENET
 
     @classmethod
-    def fits(cls, graph: Graph) -> bool:
-        value = graph.values[graph.outputs[0]]
+    def fits(cls, outputs: Sequence[Value]) -> bool:
+        value = outputs[0]
         is_float = value.dtype is not None and value.dtype.kind == "f"
-        return (
-            len(graph.outputs) == 1 and is_float and len(value.dims) > 1 and value.size == value.dims[1] > 1
-        )
+        return len(outputs) == 1 and is_float and len(value.dims) > 1 and value.size == value.dims[1] > 1
 
-    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Record:
+    def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         scores = next(iter(outputs.values())).ravel().astype(np.float64)
         if scores.min() < 0 or abs(scores.sum() - 1) > 0.02:  # logits, not yet probabilities
-            scores = np.exp(scores - scores.max())
-            scores /= scores.sum()
-        best = np.argsort(-scores, kind="stable")[: self._options.top_k]
+            scores = softmax(scores)
+        best = np.argsort(-scores, kind="stable")[: self._settings.top_k]
         return {"classes": [self._scored(index, scores[index]) for index in best]}

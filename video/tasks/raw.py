@@ -4,21 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from partita.graph.ir import Array, Graph
-from partita.video.preprocess import Normalisation
+from partita.graph.ir import Array
 from partita.video.tasks.task import Record, Task
+from partita.video.view import View
 
 
 class Raw(Task):
     name = "raw"
-    needs = "any outputs"
-    normalisation = Normalisation((0,), (255,))
 
-    @classmethod
-    def fits(cls, graph: Graph) -> bool:
-        return True
-
-    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Record:
+    def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         return {"outputs": {name: _describe(np.asarray(array)) for name, array in outputs.items()}}
 
 

@@ -2,55 +2,54 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
-from partita.graph.errors import VideoError, brief
-from partita.graph.ir import Array, Graph
-from partita.video.preprocess import Normalisation
+import numpy as np
+
+from partita.graph.ir import Array, Value
+from partita.video.preprocess import UNIT_RANGE, Normalisation
+from partita.video.settings import Settings
+from partita.video.view import View
 
 Record = dict[str, Any]
 """What is known of one frame, as JSON would hold it."""
 
 
-@dataclass(frozen=True)
-class TaskOptions:
-    labels: Sequence[str] = ()
-    top_k: int = 5
-    threshold: float = 0.4
-
-
 class Task(ABC):
     name: ClassVar[str]
-    needs: ClassVar[str]
+    needs: ClassVar[str] = "any outputs"
     """The outputs that it takes, in words."""
-    normalisation: ClassVar[Normalisation]
-    """What models of this kind usually expect."""
+    # What models of this kind usually expect:
+    normalisation: ClassVar[Normalisation] = UNIT_RANGE
+    resize: ClassVar[str] = "stretch"
+    threshold: ClassVar[float] = 0.4
 
-    def __init__(self, options: TaskOptions) -> None:
-        self._options = options
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._threshold = self.threshold if settings.threshold is None else settings.threshold
 
     @classmethod
-    @abstractmethod
-    def fits(cls, graph: Graph) -> bool: ...
+    def fits(cls, outputs: Sequence[Value]) -> bool:
+        """Whether it can decode these outputs of one frame."""
+        return True
+
+    @classmethod
+    def is_plain(cls, outputs: Sequence[Value], input_size: tuple[int, int]) -> bool:
+        """Given that they fit: whether they could hardly be anything else."""
+        return True
 
     @abstractmethod
-    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Record:
-        """The record's fields for a frame of this size."""
+    def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
+        """The record's fields for one frame."""
+
+    def _named(self, index: int) -> Record:
+        labels = self._settings.labels
+        return {"class": int(index), **({"label": labels[index]} if index < len(labels) else {})}
 
     def _scored(self, index: int, score: float) -> Record:
-        labels = self._options.labels
-        label = {"label": labels[index]} if index < len(labels) else {}
-        return {"class": int(index), **label, "score": round(float(score), 4)}
+        return self._named(index) | {"score": round(float(score), 4)}
 
 
-def read_labels(path: Path) -> list[str]:
-    try:
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except OSError as error:
-        raise VideoError(f"Cannot read the labels {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise VideoError(
-            f"The labels {path} are not UTF-8 text ({brief(error)}). Save them as that."
-        ) from error
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))

@@ -1,0 +1,73 @@
+import pytest
+
+import partita
+from partita.cli.frame_options import FrameOptions
+from partita.video import Settings
+
+TOML = """\
+version = 1
+task = "yolov8"
+resize = "crop"
+mean = [1, 2.5, 3]
+std = 255
+bgr = true
+top_k = 2
+labels = ["Café", "猫"]
+"""
+RIGHT = Settings(
+    task="yolov8", resize="crop", mean=(1, 2.5, 3), std=255, bgr=True, top_k=2, labels=["Café", "猫"]
+)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TOML.encode(),
+        TOML.replace("\n", "\r\n").encode("utf-8-sig"),
+        TOML.replace("\n", "\r").encode("utf-16"),
+        (TOML.partition("labels")[0].upper().replace("_", "-") + 'Labels = ["Café", "猫"]').encode(),
+        TOML.replace("version = 1", "").replace("crop", "Center crop").encode(),
+    ],
+)
+def test_the_file_beside_the_model_loads_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "Net.v2.TOML").write_bytes(saved)
+    assert Settings.beside(tmp_path / "net.v2.onnx") == RIGHT
+    (tmp_path / "net.v2").mkdir()
+    assert Settings.beside(tmp_path / "net.v2") == RIGHT
+    assert Settings.beside(tmp_path / "net.onnx") == Settings()
+
+
+def test_flags_override_the_file(tmp_path):
+    (tmp_path / "m.toml").write_text(TOML, "utf-8")
+    settings = FrameOptions(bgr=False, mean="7").settings(tmp_path / "m.onnx")
+    assert (settings.bgr, settings.mean, settings.resize) == (False, (7,), "crop")
+
+
+def test_labels_and_decoder_are_found_beside_the_file(tmp_path):
+    (tmp_path / "m.toml").write_text('labels = "names.txt"\ntask = "Mine:Decode"')
+    (tmp_path / "names.txt").write_text("a\r\nb\r\n", "utf-8-sig")
+    (tmp_path / "Mine.py").touch()
+    settings = Settings.load(tmp_path / "m.toml")
+    assert (settings.labels, settings.task) == (["a", "b"], f"{tmp_path}/Mine.py:Decode")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("treshold = 0.5", "unknown key 'treshold'. Did you mean 'threshold'"),
+        ("[model]\nbgr = true", r"under no \[section\]"),
+        ("version = 2", "version 2"),
+        ("task = detr", "line 1.*needs quotes"),
+        ("mean = [1, 2]", "mean must be one finite number or three"),
+        ('threshold = "0,5"', "threshold must be a number"),
+        ("std = 0", "std must be other than 0"),
+        ('bgr = "no"', "true or false"),
+        ("iou = 45", "from 0 to 1"),
+        ('resize = "pad"', "stretch, letterbox, crop"),
+        ("top_k = 1\nTop-K = 2", "twice"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, line, cause):
+    (tmp_path / "m.toml").write_text(line + "\n")
+    with pytest.raises(partita.PartitaError, match=f"m.toml.*{cause}"):
+        Settings.load(tmp_path / "m.toml")

@@ -1,0 +1,1 @@
+"""Spreading streams over the machines of a Ray cluster. Nothing else imports Ray."""

@@ -1,0 +1,114 @@
+"""Network streams and V4L2 cameras, which are opened again when they close or go silent."""
+
+import logging
+import threading
+import time
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import av
+
+from partita.graph.errors import VideoError
+from partita.video.sources.clip import Clip, cause, open_container
+from partita.video.sources.urls import is_v4l2, without_secrets
+from partita.video.sources.video import Frame, Video
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 10.0
+_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",  # over UDP, a busy host loses parts of frames
+    "analyzeduration": "500000",  # microseconds, during which frames grow old
+    "fpsprobesize": "0",
+}
+_PLAYLISTS = ("hls", "dash")  # their size is that of the list, and says nothing of an end
+_log = logging.getLogger("partita")
+
+
+@dataclass(frozen=True)
+class Reconnection:
+    timeout_s: float = 5.0
+    retries: int | None = None
+    """How many tries in a row may fail. None is no limit."""
+    patient: bool = False
+    """Whether even a source that has never given a frame is tried again. If not, it is an error."""
+
+
+class Camera(Video):
+    """Live, unless the server says how long it is: then it is read once, as a file is.
+
+    Frames are numbered through reconnections. Their times start at 0, and include the gaps.
+    """
+
+    live = True
+
+    def __init__(self, address: str, reconnection: Reconnection) -> None:
+        super().__init__(without_secrets(address))
+        self._address, self._reconnection = address, reconnection
+        self._interrupted = threading.Event()
+        self._last: tuple[int, float, float] | None = None  # a frame's index and time, and when it came
+
+    def go_on_after(self, index: int, time_s: float) -> None:
+        """Count on from a frame that another reader took."""
+        self._last = index, time_s, time.monotonic()
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+
+    def _read(self) -> Generator[Frame, None, None]:
+        failures = 0
+        while not self._interrupted.is_set():
+            before = self._last
+            try:
+                with self._connect() as clip:
+                    yield from self._follow(clip)
+                if not self.live:
+                    return
+                reason = f"Lost {self.name}: {clip.stopped_by or 'it was closed'}."
+            except VideoError as error:
+                if not self.live or (self._last is None and not self._reconnection.patient):
+                    raise
+                reason = str(error)
+            if self._interrupted.is_set():
+                return
+            failures = failures + 1 if self._last is before else 1
+            if self._reconnection.retries is not None and failures > self._reconnection.retries:
+                self.problems.append(f"it was given up. {reason}")
+                _log.warning("%s Giving it up.", reason)
+                return
+            wait_s = min(_LONGEST_WAIT_S, _FIRST_WAIT_S * 2 ** min(failures - 1, 10))
+            _log.warning("%s Trying again in %g s.", reason, wait_s)
+            self._interrupted.wait(wait_s)
+
+    def _connect(self) -> Clip:
+        timeout_s, v4l2 = self._reconnection.timeout_s, is_v4l2(self._address)
+        try:
+            container = open_container(
+                self._address, format="v4l2" if v4l2 else None, options=_OPTIONS, timeout=timeout_s
+            )
+        except av.FFmpegError as error:
+            reason = cause(error)
+        except ValueError:
+            reason = "this build of PyAV cannot read it"
+        else:
+            sized = (container.size or 0) > 0 and container.format.name not in _PLAYLISTS
+            self.live = v4l2 or not (sized or (container.duration or 0) > 0)
+            return Clip(container, self.name, timeout_s)
+        # Outside the handler, or the error would carry FFmpeg's along, and with it the password.
+        raise VideoError(f"Cannot open {self.name}: {reason}.")
+
+    def _follow(self, clip: Clip) -> Generator[Frame, None, None]:
+        self.fps, unreadable, offset_s = clip.fps, self.unreadable, None
+        if not self.live:
+            self.problems, self.frame_count, offset_s, self._last = clip.problems, clip.frame_count, 0.0, None
+        for frame in clip:
+            now_s = time.monotonic()
+            index, time_s, came_s = self._last or (-1, 0.0, now_s)
+            if offset_s is None:
+                offset_s = time_s + now_s - came_s - frame.time
+                if self._last is not None:
+                    _log.warning("%s is back.", self.name)
+            if self.live:
+                clip.problems.clear()  # lost packets are a network's daily lot, and are only counted
+            self.unreadable = unreadable + clip.unreadable
+            self._last = index + 1, round(frame.time + offset_s, 6), now_s
+            yield replace(frame, index=self._last[0], time=self._last[1])
+        self.unreadable = unreadable + clip.unreadable

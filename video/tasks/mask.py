@@ -1,0 +1,70 @@
+"""Masks from a segmentation model, in the frame's own pixels.
+
+A mask is stored as COCO's uncompressed run lengths: column by column, starting with a run outside it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from partita.graph.ir import Array, Value
+from partita.video.tasks.task import Record, Task
+from partita.video.view import View
+
+_NONE = -1
+
+
+class Mask(Task):
+    name = "mask"
+    needs = "a first output of 1 x classes x H x W scores, or of 1 x H x W class numbers"
+    threshold = 0.5
+
+    @classmethod
+    def fits(cls, outputs: Sequence[Value]) -> bool:
+        return len(outputs[0].dims) in (3, 4) and outputs[0].dims[0] == 1
+
+    @classmethod
+    def is_plain(cls, outputs: Sequence[Value], input_size: tuple[int, int]) -> bool:
+        return False  # features, depths and pictures have the same shapes
+
+    def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
+        classes = view.map_to_frame(self._classes(next(iter(outputs.values()))[0], view), _NONE)
+        present = np.unique(classes)
+        return {"masks": [self._named(int(n)) | _describe(classes == n) for n in present[present != _NONE]]}
+
+    def _classes(self, maps: Array, view: View) -> Array:
+        maps = maps.reshape(-1, *maps.shape[-2:])
+        if _has_channels_last(maps.shape, view):
+            maps = maps.transpose(2, 0, 1)
+        if len(maps) == 1 and maps.dtype.kind == "f":
+            # A sigmoid's own rounding can pass 1.
+            are_logits = maps.min() < -1e-3 or maps.max() > 1 + 1e-3
+            scores = (1 + np.tanh(maps[0] / 2)) / 2 if are_logits else maps[0]
+            return np.where(scores >= self._threshold, np.int16(0), np.int16(_NONE))
+        classes = (maps[0] if len(maps) == 1 else maps.argmax(0)).astype(np.int16)
+        return np.where(classes == 0, np.int16(_NONE), classes)  # the background
+
+
+def _has_channels_last(shape: Sequence[int], view: View) -> bool:
+    """The map's height and width are the pair that is more nearly the input's."""
+
+    def mismatch(height: int, width: int) -> float:
+        return abs(math.log(width / view.input_size[0])) + abs(math.log(height / view.input_size[1]))
+
+    return mismatch(*shape[:2]) < mismatch(*shape[1:])
+
+
+def _describe(mask: Array) -> Record:
+    columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
+    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False))
+    return {
+        "area": int(mask.sum()),
+        "box": [int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1],
+        "rle": {"size": list(mask.shape), "counts": np.diff(edges, prepend=0, append=mask.size).tolist()},
+    }
+
+
+def from_runs(rle: Record) -> Array:
+    inside = np.arange(len(rle["counts"])) % 2 == 1
+    return np.repeat(inside, rle["counts"]).reshape(rle["size"], order="F")
