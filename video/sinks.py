@@ -65,6 +65,8 @@ def open_sinks(
     No file appears until all are finished, and none for an input that gave no frame.
     """
     with contextlib.ExitStack() as files, contextlib.ExitStack() as writers:
+        stdout = sys.stdout  # for the records alone: what Ray or the user's decoder prints goes to stderr
+        files.enter_context(contextlib.redirect_stdout(sys.stderr))
         scratches: dict[Destination, Path] = {}
         used: set[Destination] = set()
 
@@ -88,7 +90,7 @@ def open_sinks(
                         used.add(place)
             if Destination(STDOUT) in places:  # outside, since a full pipe can block for ever
                 with writing("to stdout"):
-                    _write_json(sys.stdout, result)
+                    _write_json(stdout, result)
 
         yield write, used
 

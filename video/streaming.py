@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from partita.graph.errors import PlanError, VideoError
@@ -19,8 +20,10 @@ from partita.video.local import LocalRun
 from partita.video.readers import Trace
 from partita.video.results import Results
 from partita.video.settings import Settings
+from partita.video.sinks import destinations
 from partita.video.sources import Source
 from partita.video.sources.video import Video
+from partita.video.summary import write_results
 
 
 def stream(
@@ -65,6 +68,15 @@ def spread(
     planner = partial(partition, devices=listed, fallback=fallback, objective=objective, pin=pin)
     job = Job(graph, _listed(inputs), settings or Settings(), Flow(**flow))
     return ClusterRun(job, planner, [x.name if isinstance(x, Device) else x for x in listed], address)
+
+
+def write(results: Results, *paths: str | os.PathLike[str]) -> list[Path]:
+    """Run to the end, into .jsonl, .mp4 and .npz files as `partita run --out` does. Gives their paths."""
+    places = destinations(list(map(Path, paths)), len(results.job.sources), results.job.files)
+    summary = write_results(results, places, lambda _: None)
+    if summary.interrupted:
+        raise KeyboardInterrupt
+    return list(summary.files)
 
 
 def _listed(inputs: object) -> Sequence[Source]:

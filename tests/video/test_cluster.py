@@ -24,7 +24,7 @@ options = {"address": address, "devices": [device], "frames": int(frames)}
 try:
     results = partita.video.spread(partita.load(MODEL), inputs, AS_IS, **options)
     taken = [(result.stream, result.frame.index, level_of(result)) for result in results]
-    print(json.dumps([taken, [vars(counts) for counts in results.counts], results.problems]))
+    print('FOUND', json.dumps([taken, [vars(counts) for counts in results.counts], results.problems]))
 except partita.PartitaError as error:
     sys.exit(str(error))
 """
@@ -42,10 +42,14 @@ def spread(cluster, marker, *inputs, frames=1000):
     return subprocess.run(command, env=cluster.env, capture_output=True, text=True)
 
 
+def found(run):
+    return json.loads(run.stdout.partition("FOUND")[2])  # Ray prints too
+
+
 def test_a_killed_workers_file_resumes_with_no_frame_lost_or_repeated(cluster, tmp_path):
     fatal = damage_packet(write_clip(tmp_path / "a.mp4", grey_ramp(60)), 7)  # its frame 40 has the level 100
     run = spread(cluster, tmp_path / "died", fatal, write_clip(tmp_path / "b.mp4", grey_ramp(30)))
-    taken, counts, problems = json.loads(run.stdout)
+    taken, counts, problems = found(run)
     assert "died" in run.stderr
     for stream, numbers in enumerate([[*range(7), *range(8, 60)], range(30)]):
         indices, levels = zip(*(item[1:] for item in taken if item[0] == stream), strict=True)
@@ -59,7 +63,7 @@ def test_a_killed_workers_file_resumes_with_no_frame_lost_or_repeated(cluster, t
 def test_a_killed_workers_camera_goes_on_and_its_lost_frames_are_counted(cluster, tmp_path):
     with rtsp_server() as url, Publisher(url("a"), 120):
         run = spread(cluster, tmp_path / "died", url("a"), frames=40)
-    taken, [counts], _ = json.loads(run.stdout)
+    taken, [counts], _ = found(run)
     assert counts["read"] == len(taken) + sum(counts["dropped"].values())
     assert (taken[-1][1], "stopped" in counts["dropped"]) == (39, False)
     assert "died" in run.stderr
