@@ -26,6 +26,7 @@ class PacedDevice(Device):
             raise DeviceError(f"The device {name!r} needs a node_s of 0 or more seconds, not {node_s}.")
         self.name, self.node_s, self.lanes = name, node_s, lanes
         self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+        self.twin_key = node_s
 
     def offer(self, graph: Graph) -> Offer:
         def groups_from(node: Node) -> list[Group]:

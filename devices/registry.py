@@ -6,7 +6,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from partita.devices.bm.device import BmDevice
-from partita.devices.cpu.device import CpuDevice, usable_cores
+from partita.devices.cpu.cores import usable_cores
+from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.profile import Profile
 from partita.graph.errors import DeviceError, PartitaError, brief, suggestion

@@ -1,8 +1,13 @@
 """Computing a graph on the host. This is the one place that talks to onnxruntime."""
 
+import contextlib
+import json
+import math
 import os
 import re
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -12,14 +17,17 @@ from partita.graph.errors import ModelError, brief
 from partita.graph.export import with_shapes_hidden, with_weights_apart
 from partita.graph.ir import Array, Graph, Value
 
+_PROFILED_RUNS = 3
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises
 
 
 class Session:
     """A graph loaded into onnxruntime. Calls release the GIL and may come from any thread."""
 
-    def __init__(self, graph: Graph, *, threads: int = 1, optimise: bool = True) -> None:
-        self._outputs = list(graph.outputs)
+    def __init__(
+        self, graph: Graph, *, threads: int = 1, optimise: bool = True, profile_in: str | None = None
+    ) -> None:
+        self._outputs, self._profile_in = list(graph.outputs), profile_in
         try:
             self._open(graph, threads, optimise)
         except ModelError as error:
@@ -34,6 +42,8 @@ class Session:
         options.log_severity_level = _FATAL_ONLY
         # Spinning workers would take the cores that the other lanes need.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if self._profile_in is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(self._profile_in, "run"))
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
@@ -58,6 +68,31 @@ class Session:
     def output_values(self) -> list[Value]:
         """The outputs' types as onnxruntime infers them. It knows ops that ONNX itself does not."""
         return [_value(output) for output in self._session.get_outputs()]
+
+    def end_profile(self) -> list[dict[str, Any]]:
+        events: list[dict[str, Any]] = json.loads(
+            Path(self._session.end_profiling()).read_bytes(), strict=False
+        )
+        return events
+
+
+def kernel_times(graph: Graph, inputs: Mapping[str, Array]) -> dict[tuple[str, str], float]:
+    """The least seconds that each kernel of the optimised graph takes on one thread, by its name and op."""
+    times_s: dict[tuple[str, str], float] = {}
+    with tempfile.TemporaryDirectory(prefix="partita-") as folder:
+        session = Session(graph, profile_in=folder)
+        for _ in range(_PROFILED_RUNS):
+            session.run(inputs)
+        with contextlib.suppress(ValueError):  # it writes names into its JSON without escaping them
+            for event in session.end_profile():
+                if event["name"].endswith("_kernel_time"):
+                    key = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
+                    times_s[key] = min(times_s.get(key, math.inf), event["dur"] * 1e-6)
+    return times_s
+
+
+def runtime_version() -> str:
+    return str(_onnxruntime().__version__)
 
 
 def _onnxruntime() -> ModuleType:

@@ -29,7 +29,7 @@ class CompiledPlan:
             self._executables[segment] = []
             for index, device in enumerate(segment.replicas):
                 own = lane(f"{device} #{segment.replicas[:index].count(device)}")
-                future = own.call(partial(plan.devices[device].compile, segment))
+                future = own.call(partial(plan.devices[device].compile, segment.on(device)))
                 self._executables[segment].append((device, own, future))
         try:
             stages = [*map(self._segment_stage, plan.segments), *self._conversion_stages()]

@@ -1,18 +1,21 @@
 """From what a user asks for to a plan."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import get_args
 
-from partita.devices.cpu.device import CpuDevice
+from partita.devices.cpu.cores import usable_cores
+from partita.devices.cpu.device import CpuDevice, tuned_cpus
 from partita.devices.registry import open_device
 from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
-from partita.graph.partition.planner import make_plan
-from partita.graph.partition.request import Objective, Request, resolve_pins
+from partita.graph.partition.planner import best_plan, gather_offers, make_plan, score
+from partita.graph.partition.request import Host, Objective, Request, resolve_pins
 from partita.graph.partition.segment import HOST
 from partita.graph.passes.bind_shapes import bind_shapes
 
@@ -24,12 +27,16 @@ def partition(
     fallback: bool = True,
     objective: Objective = "throughput",
     pin: Mapping[str, str | Device] | None = None,
+    max_latency_s: float | None = None,
+    frame_s: float = 0.0,
 ) -> Plan:
     """Decide where each node of `graph` runs.
 
     With `fallback`, a CPU that is not listed takes what the listed devices refuse, and only that.
     `objective` is "throughput", "latency", or "priority": the first listed device that accepts a node.
     `pin` sends nodes to a device, by name, by a glob on names, or as "op:Conv".
+    `max_latency_s` bounds the predicted time of one batch alone.
+    `frame_s` is the host's time to make each batch, which a CPU segment has to share the cores with.
 
     A batch size that the model leaves open is planned as 1. Where other sizes are open, the plan is
     provisional. Either way, the engine plans again for the shapes that really come.
@@ -43,15 +50,44 @@ def partition(
         )
     if not isinstance(pin, Mapping | None):
         raise PlanError(f"Pins are a dict such as {{'layer4.*': 'cpu'}}, not {type(pin).__name__}.")
+    for name, seconds in (("max_latency_s", max_latency_s), ("frame_s", frame_s or None)):
+        if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
+            raise PlanError(f"{name} must be a time of over 0 seconds, not {seconds!r}.")
+    request = open_request(graph, devices, fallback, objective)
+    patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
+    pins = resolve_pins(graph, patterns, (device.name for device in request.all_devices))
+    host = replace(request.host, frame_s=frame_s)
+    plan = settle(replace(request, pins=pins, max_latency_s=max_latency_s, host=host), graph)
+    if plan.overrun:
+        raise PlanError(f"{plan.overrun}. Raise the bound, or add a faster device.")
+    return plan
+
+
+def open_request(
+    graph: Graph, devices: Iterable[str | Device], fallback: bool, objective: Objective
+) -> Request:
     listed = _open_all(
         devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
     )
     spare = CpuDevice() if fallback and all(device.name != CpuDevice.name for device in listed) else None
-    request = Request(graph, listed, spare, objective)
-    patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
-    request = replace(request, pins=resolve_pins(graph, patterns, (d.name for d in request.all_devices)))
+    return Request(graph, listed, spare, objective, host=Host(usable_cores()))
+
+
+def settle(request: Request, graph: Graph) -> Plan:
+    """A request's first plan, with the CPU's cores split as suits its objective."""
     graph = _with_batch_of_one(graph)
-    return make_plan(request, graph) if graph.input_shapes is not None else _provisional(request, graph)
+    if graph.input_shapes is None:
+        return _provisional(request, graph)
+    requests = [request]
+    if any(type(device) is CpuDevice for device in request.devices):
+        busiest, soonest = tuned_cpus(graph)
+        cpus = [soonest] if request.objective == "latency" else [busiest]
+        cpus += [soonest] * (request.max_latency_s is not None and soonest not in cpus)
+        requests = [
+            replace(request, devices=tuple(cpu if type(d) is CpuDevice else d for d in request.devices))
+            for cpu in cpus
+        ]
+    return min((best_plan(each, graph, gather_offers(each, graph)) for each in requests), key=score)
 
 
 def _open_all(devices: Iterable[str | Device]) -> tuple[Device, ...]:

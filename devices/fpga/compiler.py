@@ -55,7 +55,7 @@ def compile_segment(segment: Segment, *, scale_each_filter: bool = True) -> Prog
         layer = next(item for item in layers_from(graph, group.nodes[0]) if item.nodes == group.nodes)
         if scale_each_filter and layer.engine in ("conv", "fc", "deconv"):
             layer = _with_each_filter_scaled(layer)
-        names, sources = tuple(node.name for node in group.nodes), tuple(map(image_of, layer.sources))
+        names, sources = group.names, tuple(map(image_of, layer.sources))
         steps = lower(layer, sources, image_of(layer.target), partial(store, names[0]))
         routines.append(Routine(names, graph.values[layer.target].dims[0], tuple(steps)))
 

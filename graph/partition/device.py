@@ -26,6 +26,8 @@ class Offer:
     """Why no group starts at a node, by the node's name."""
     undecided: set[str] = field(default_factory=set)
     """The refused nodes that the device may take once their shapes are fixed."""
+    measured: bool = False
+    """Whether the costs were timed on this machine."""
 
     @classmethod
     def collect(cls, graph: Graph, groups_from: Callable[[Node], Iterable[Group]]) -> "Offer":
@@ -91,7 +93,7 @@ class Device(ABC):
     simulation: str | None = None
     """What stands in for the hardware, if anything does. Such a device's wall time says nothing of it."""
     cost_basis: str = "modelled"
-    """Where the costs in its offers come from."""
+    """Where the costs in its offers come from, unless they are measured."""
     twin_key: Hashable = None
     """Devices of one class and key give the same results at the same cost, so they can share a segment."""
     any_layout: bool = False
@@ -104,6 +106,10 @@ class Device(ABC):
     @abstractmethod
     def compile(self, segment: Segment) -> Executable:
         """Build a segment made of offered groups. May raise `NodesRejected`."""
+
+    def measure(self, graph: Graph, offer: Offer) -> Offer:
+        """Its offer with costs that were timed, if the device is real and the graph can be tried."""
+        return offer
 
     def port(self, value: Value) -> Format:
         """The format in which a segment takes or gives a value."""

@@ -7,13 +7,13 @@ a search can never reach a dead end. The sweep is linear in the number of groups
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from partita.graph.errors import DeviceError, PlanError
 from partita.graph.ir import Graph, Node
-from partita.graph.partition.device import Device
+from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.request import Request
 from partita.graph.partition.segment import Group
 from partita.graph.quantised import quantised_refusals
@@ -36,34 +36,30 @@ Placement = Sequence[Choice]
 class Options:
     graph: Graph
     devices: tuple[Device, ...]
+    offers: Mapping[str, Offer]
+    order: Sequence[Node]
     choices: Sequence[Sequence[Choice]]
     """What may start at each position. It is empty where a node can only be the tail of a group."""
     refusals: Mapping[str, Mapping[str, str]]
     """Reasons by node name, then device name."""
 
-    def count(self, most: int) -> int:
-        """How many placements there are, or `most` if there are more."""
+    def uses(self, device: Device) -> bool:
+        return any(choice.device is device for here in self.choices for choice in here)
+
+    def ways(self, most: int) -> list[int]:
+        """In how many ways the tiling can be finished from each position, or `most` if in more."""
         ways = [0] * len(self.choices) + [1]
         for position in reversed(range(len(self.choices))):
             ways[position] = min(most, sum(ways[position + len(item)] for item in self.choices[position]))
-        return ways[0]
-
-    def placements(self) -> Iterator[Placement]:
-        stack: list[tuple[int, tuple[Choice, ...]]] = [(0, ())]
-        while stack:
-            position, made = stack.pop()
-            if position == len(self.choices):
-                yield made
-            else:
-                stack += [(position + len(item), (*made, item)) for item in reversed(self.choices[position])]
+        return ways
 
 
-def gather_options(graph: Graph, request: Request) -> Options:
+def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) -> Options:
     order = _order(graph)
     starts: dict[str, list[Choice]] = {node.name: [] for node in order}
     refusals: dict[str, dict[str, str]] = {}
     for device in request.all_devices:
-        offer = device.offer(graph)
+        offer = offers[device.name]
         excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}
         quantised = quantised_refusals(graph, offer.refusals)
         excluded |= {node: why for node, why in quantised.items() if request.pins.get(node) != device.name}
@@ -72,7 +68,7 @@ def gather_options(graph: Graph, request: Request) -> Options:
         blocked: dict[str, str] = {}
         for group in offer.groups:
             _check_chain(graph, device, group)
-            names = [node.name for node in group.nodes]
+            names = group.names
             barred = [n for n in names if n in excluded or request.pins.get(n, device.name) != device.name]
             if not barred:
                 starts[names[0]].append(Choice(device, group))
@@ -97,7 +93,7 @@ def gather_options(graph: Graph, request: Request) -> Options:
             for item, total in zip(choices[position], totals, strict=True)
             if total == fallen[position] < math.inf
         ]
-    return Options(graph, request.all_devices, choices, refusals)
+    return Options(graph, request.all_devices, offers, order, choices, refusals)
 
 
 def _order(graph: Graph) -> list[Node]:
@@ -129,9 +125,14 @@ def _check_chain(graph: Graph, device: Device, group: Group) -> None:
 
 def _no_place(node: Node, request: Request, reasons: Mapping[str, str]) -> PlanError:
     if pinned := request.pins.get(node.name):
+        why = reasons.get(pinned, "it offers no group that starts there")
+        if request.kept and request.kept.file:
+            return PlanError(
+                f"The plan {request.kept.file} puts node {node} on {pinned}, which refuses it: {why}. "
+                "Make the plan again."
+            )
         return PlanError(
-            f"Node {node} is pinned to {pinned}, which refuses it: "
-            f"{reasons.get(pinned, 'it offers no group that starts there')}. Change or remove the pin."
+            f"Node {node} is pinned to {pinned}, which refuses it: {why}. Change or remove the pin."
         )
     why = "; ".join(f"{device}: {reason}" for device, reason in reasons.items())
     return PlanError(f"No device takes node {node} ({why}). Add the CPU to the devices, or allow fallback.")

@@ -9,14 +9,27 @@ import networkx as nx
 
 from partita.graph.ir import Graph, add_value_edge, unique_name
 from partita.graph.partition.conversions import Conversion
-from partita.graph.partition.device import Device
-from partita.graph.partition.request import Request
+from partita.graph.partition.device import Device, Offer
+from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.segment import HOST, Format, Segment
+
+
+@dataclass(frozen=True)
+class BudgetOutcome:
+    """What holding an accuracy budget took."""
+
+    min_cosine: float
+    cosine: float
+    """The lowest of any output on any sample, as measured with the plan."""
+    cosine_before: float
+    fps_before: float
+    moved: tuple[str, ...]
+    """The nodes that are kept off a less precise device."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """Where each node runs. All its times are modelled."""
+    """Where each node runs. All its times are predictions."""
 
     request: Request
     graph: Graph
@@ -27,6 +40,15 @@ class Plan:
     """Why devices would not take a node: reasons by node name, then device name."""
     devices: Mapping[str, Device]
     """Those that have a segment, by name, in the order of the request."""
+    offers: Mapping[str, Offer]
+    """What each device of the request offered, by name."""
+    eager: bool
+    """Whether segments also end where another device waits for one of their values."""
+    budget: BudgetOutcome | None = None
+
+    @property
+    def kept(self) -> Kept:
+        return Kept({group.names: s.homes for s in self.segments for group in s.groups}, self.eager)
 
     @cached_property
     def placement(self) -> Mapping[str, str]:
@@ -35,16 +57,25 @@ class Plan:
 
     @cached_property
     def loads_s(self) -> Mapping[str, float]:
-        """Seconds a batch for one lane of each device, and for "host": conversions and all that shares it."""
-        totals = dict.fromkeys((*self.devices, HOST.memory), 0.0)
-        for segment in self.segments:
-            totals[segment.device] += segment.cost_s
-        for conversion in self.conversions:
-            totals[conversion.payer] += conversion.cost_s
-        for name, device in self.devices.items():
-            totals[HOST.memory] += totals[name] if device.shares_host else 0.0
-            totals[name] /= device.lanes
-        return totals
+        """Seconds a batch for one lane of each device, and for "host".
+
+        The host's load is the larger of what its cores do together, and of what its threads do in turn.
+        """
+        loads_s, host = dict.fromkeys(self.devices, 0.0), self.request.host
+        carriers = {(name, s.device): s for s in self.segments for name in (*s.inputs, *s.outputs)}
+        transfers = [step for step in self.conversions if step.kind == "transfer"]
+        work = [(segment, segment.cost_s) for segment in self.segments]
+        for segment, cost_s in (*work, *((carriers[x.value, x.payer], x.cost_s) for x in transfers)):
+            for name in segment.homes:
+                loads_s[name] += cost_s / len(segment.replicas)
+        converting_s = sum(step.cost_s for step in self.conversions if step.kind != "transfer")
+        sharing_s = sum(loads_s[name] for name, device in self.devices.items() if device.shares_host)
+        loads_s[HOST.memory] = max(
+            sharing_s + (converting_s + host.frame_s) / host.cores,
+            converting_s + len(self.segments) * host.segment_s,
+            host.frame_s,
+        )
+        return loads_s
 
     @property
     def bottleneck(self) -> str:
@@ -58,7 +89,7 @@ class Plan:
 
     @cached_property
     def predicted_latency_s(self) -> float:
-        """The time of one batch alone, with each lane running one segment at a time."""
+        """The time of one batch alone, with each device running one segment at a time."""
         steps = {(item.value, item.target): item for item in self.conversions}
         made_s: dict[str, float] = {}
 
@@ -68,13 +99,23 @@ class Plan:
                 time_s, port = time_s + step.cost_s, step.source
             return time_s
 
-        free_s = {name: [0.0] * device.lanes for name, device in self.devices.items()}
+        free_s = dict.fromkeys(self.devices, 0.0)
         for segment in self.segments:
-            lanes = free_s[segment.device]
-            lanes.sort()
-            lanes[0] = segment.cost_s + max([lanes[0], *(ready_s(*port) for port in segment.inputs.items())])
-            made_s.update(dict.fromkeys(segment.outputs, lanes[0]))
+            start_s = max([free_s[segment.device], *(ready_s(*port) for port in segment.inputs.items())])
+            free_s[segment.device] = start_s + segment.cost_s
+            made_s.update(dict.fromkeys(segment.outputs, free_s[segment.device]))
         return max(ready_s(name, HOST) for name in self.graph.outputs)
+
+    @property
+    def overrun(self) -> str | None:
+        """How the plan misses the request's bound on latency, if it does."""
+        bound_s = self.request.max_latency_s
+        if bound_s is None or round(self.predicted_latency_s - bound_s, 12) <= 0:
+            return None
+        return (
+            f"The best plan is predicted to take {self.predicted_latency_s * 1e3:.4g} ms for one batch, "
+            f"over the bound of {bound_s * 1e3:.4g} ms"
+        )
 
     @cached_property
     def dag(self) -> "nx.DiGraph[str]":

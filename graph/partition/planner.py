@@ -1,72 +1,132 @@
 """Making the plan that best meets a request.
 
-Candidates are proposed, built into whole plans, and judged by the plan's own estimate. A tiny graph has
-every placement proposed. A larger one has the beam's, relays, and priority placement with each device
-first, so that its plan is never predicted to be worse than those.
+The search proposes placements, each with a score that its plan cannot beat. They are built into whole plans
+in that order, until no later one can win. Devices of a kind are searched twice: each on its own, and as one
+pool whose segments have a replica on each.
 """
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, permutations
+
+import numpy as np
 
 from partita.graph.ir import Graph
-from partita.graph.partition.beam import BeamSearch
 from partita.graph.partition.conversions import insert_conversions
 from partita.graph.partition.cut import cut_segments
+from partita.graph.partition.device import Offer
 from partita.graph.partition.layouts import choose_layouts
 from partita.graph.partition.options import Options, Placement, gather_options
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.priority import place_by_priority
-from partita.graph.partition.relay import place_as_relay
-from partita.graph.partition.request import Request
+from partita.graph.partition.request import Kept, Request
+from partita.graph.partition.search.proposals import propose, scores
+from partita.graph.partition.segment import Segment
+from partita.graph.partition.twins import find_twins, pooled
 
-_ENUMERATION_WORK = 20_000  # placements x nodes
-_RELAY_ORDERS = 6
+_log = logging.getLogger("partita")
 
 
 def make_plan(request: Request, graph: Graph) -> Plan:
-    """Plan `graph`, which is the request's own or that graph with more of its sizes fixed."""
-    options = gather_options(graph, request)
-    devices = {device.name: device for device in options.devices}
+    """Plan again, for an engine that waits: nothing is measured unless a choice depends on it.
 
-    def build(placement: Placement, eager: bool) -> Plan:
-        segments = choose_layouts(graph, cut_segments(graph, placement, eager=eager), devices)
-        names = {name for segment in segments for name in segment.replicas}
-        used = {name: device for name, device in devices.items() if name in names}
-        return Plan(
-            request, graph, segments, insert_conversions(graph, segments, used), options.refusals, used
-        )
+    `graph` is the request's own, or that graph with more of its sizes fixed.
+    """
+    has_choice = len(request.devices) > 1 and request.objective != "priority" and request.kept is None
+    plan = best_plan(request, graph, gather_offers(request, graph, measure=has_choice))
+    if plan.overrun:
+        _log.warning("%s.", plan.overrun)
+    return plan
 
-    cuts = (False, True) if request.objective == "latency" else (False,)
-    best = min((build(item, eager) for item in _candidates(request, options) for eager in cuts), key=_score)
+
+def gather_offers(request: Request, graph: Graph, *, measure: bool = True) -> dict[str, Offer]:
+    offers = {device.name: device.offer(graph) for device in request.all_devices}
+    if measure and graph.input_shapes is not None:
+        options = gather_options(graph, request, offers)
+        offers |= {d.name: d.measure(graph, offers[d.name]) for d in options.devices if options.uses(d)}
+    return offers
+
+
+def best_plan(request: Request, graph: Graph, offers: Mapping[str, Offer], effort: float = 1.0) -> Plan:
+    options = gather_options(graph, request, offers)
+    if request.kept is not None:
+        return _kept_plan(request, request.kept, options)
+    if request.objective == "priority" or not graph.nodes:
+        return _build(request, options, place_by_priority(options, options.devices))
+    plans = [_searched(request, options, {}, effort)]
+    if request.objective == "throughput" and (twins := find_twins(request, offers)):
+        plans.append(_searched(request, pooled(options, request, twins), twins, effort))
+    return min(plans, key=lambda plan: score(plan)[:2])  # replicas have to beat cutting
+
+
+def score(plan: Plan) -> tuple[float, ...]:
+    """Lower is better."""
+    figures = plan.loads_s[plan.bottleneck], plan.predicted_latency_s, len(plan.segments)
+    return tuple(scores(plan.request, *map(np.asarray, figures)).tolist())
+
+
+def _searched(request: Request, options: Options, twins: Mapping[str, Sequence[str]], effort: float) -> Plan:
+    def homes(segment: Segment) -> Sequence[str]:
+        is_pinned = any(node.name in request.pins for node in segment.nodes)
+        return () if is_pinned else twins.get(segment.device, ())
+
+    best = None
+    for proposal in propose(request, options, twins, effort):
+        if best is not None and proposal.score[:2] >= score(best)[:2]:
+            break
+        plan = _build(request, options, proposal.placement, proposal.eager, homes)
+        best = min(best or plan, plan, key=score)
+    assert best is not None
+    return best
+
+
+def _kept_plan(request: Request, kept: Kept, options: Options) -> Plan:
+    chosen = {
+        choice
+        for here in options.choices
+        for choice in here
+        if kept.homes.get(choice.group.names, ())[:1] == (choice.device.name,)
+    }
+    twins = find_twins(request, options.offers)
+
+    def homes(segment: Segment) -> Sequence[str]:
+        wanted = [kept.homes.get(group.names, ()) for group in segment.groups]
+        return [name for name in twins.get(segment.device, ()) if all(name in names for names in wanted)]
+
+    return _build(
+        request, options, place_by_priority(options, options.devices, kept=chosen), kept.eager, homes
+    )
+
+
+def _build(
+    request: Request,
+    options: Options,
+    placement: Placement,
+    eager: bool = False,
+    homes: Callable[[Segment], Sequence[str]] = lambda _: (),
+) -> Plan:
+    """`homes` gives the devices that get a replica of a segment, beside its own."""
+    graph, devices = options.graph, {device.name: device for device in options.devices}
+
+    def replicated(segment: Segment) -> Segment:
+        names = dict.fromkeys((segment.device, *homes(segment)))
+        return replace(segment, replicas=tuple(name for name in names for _ in range(devices[name].lanes)))
+
+    segments = tuple(
+        map(replicated, choose_layouts(graph, cut_segments(graph, placement, eager=eager), devices))
+    )
+    names = {name for segment in segments for name in segment.replicas}
+    used = {name: device for name, device in devices.items() if name in names}
     # A device that cannot start a group at a node may still have fused it onto another.
     refusals = {
-        node: {device: why for device, why in options.refusals.get(node, {}).items() if device != home}
-        for node, home in best.placement.items()
+        node.name: reasons
+        for segment in segments
+        for node in segment.nodes
+        if (
+            reasons := {
+                d: why for d, why in options.refusals.get(node.name, {}).items() if d not in segment.replicas
+            }
+        )
     }
-    return replace(best, refusals={node: reasons for node, reasons in refusals.items() if reasons})
-
-
-def _candidates(request: Request, options: Options) -> Iterable[Placement]:
-    devices = options.devices
-    if request.objective == "priority":
-        return [place_by_priority(options, devices)]
-    most = max(2, _ENUMERATION_WORK // max(1, len(options.choices)))
-    if options.count(most) < most:
-        return options.placements()
-    favouring = [sorted(devices, key=lambda device: device is not first) for first in devices]
-    search = BeamSearch(options)
-    return [
-        *(place_by_priority(options, order) for order in favouring),
-        *(place_as_relay(options, order) for order in islice(permutations(request.devices), _RELAY_ORDERS)),
-        *search.balanced(),
-        *search.cheapest(),
-    ]
-
-
-def _score(plan: Plan) -> tuple[float, ...]:
-    """Lower is better. Times are rounded, so that the order of a sum does not decide a tie."""
-    period_s, latency_s = round(plan.loads_s[plan.bottleneck], 12), round(plan.predicted_latency_s, 12)
-    if plan.request.objective == "latency":
-        return latency_s, len(plan.segments), period_s
-    return period_s, len(plan.segments), latency_s
+    conversions = insert_conversions(graph, segments, used)
+    return Plan(request, graph, segments, conversions, refusals, used, options.offers, eager)

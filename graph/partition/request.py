@@ -13,6 +13,27 @@ Objective = Literal["throughput", "latency", "priority"]
 
 
 @dataclass(frozen=True)
+class Host:
+    """The machine that feeds the devices."""
+
+    cores: int = 1
+    frame_s: float = 0.0
+    """The time of one thread that makes each batch, as by decoding and resizing a frame."""
+    segment_s: float = 60e-6
+    """What the scheduler spends on each segment of a batch. Its threads take turns at that."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An earlier plan's choices, which are taken again without a search wherever they are still open."""
+
+    homes: Mapping[tuple[str, ...], tuple[str, ...]]
+    """The devices that hold each group, by the names of its nodes."""
+    eager: bool
+    file: str | None = None
+
+
+@dataclass(frozen=True)
 class Request:
     graph: Graph
     """As loaded: sizes that the model leaves open are still open here."""
@@ -24,6 +45,9 @@ class Request:
     """A device's name by node name."""
     exclusions: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Why a device turned out not to run a node, by device name and node name."""
+    max_latency_s: float | None = None
+    host: Host = Host()
+    kept: Kept | None = None
 
     @property
     def all_devices(self) -> tuple[Device, ...]:

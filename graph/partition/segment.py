@@ -1,7 +1,7 @@
 """The records that pass between the planner and a device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -33,6 +33,10 @@ class Group:
     nodes: tuple[Node, ...]
     cost_s: float
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.nodes)
+
 
 @dataclass(frozen=True, eq=False)
 class Segment:
@@ -45,7 +49,7 @@ class Segment:
     inputs: Mapping[str, Format]
     outputs: Mapping[str, Format]
     cost_s: float
-    """Modelled seconds a batch, launch overhead included."""
+    """Predicted seconds a batch on one lane, launch overhead included."""
     model: Graph = field(repr=False)
     channels_last: frozenset[str] = field(default=frozenset(), repr=False)
     """The values that `graph` holds as NHWC. There are none unless the device takes any layout."""
@@ -53,6 +57,24 @@ class Segment:
     @property
     def device(self) -> str:
         return self.replicas[0]
+
+    @property
+    def homes(self) -> tuple[str, ...]:
+        """The devices that hold a replica, once each."""
+        return tuple(dict.fromkeys(self.replicas))
+
+    def on(self, device: str) -> "Segment":
+        """The segment as one of its homes compiles it."""
+        if device == self.device:
+            return self
+        inputs, outputs = (
+            {
+                name: replace(port, memory=device) if port.memory == self.device else port
+                for name, port in side.items()
+            }
+            for side in (self.inputs, self.outputs)
+        )
+        return replace(self, replicas=(device,), inputs=inputs, outputs=outputs)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

@@ -1,8 +1,8 @@
 """Placement as a relay: each device in turn takes one stretch of the model.
 
-That is the plan with the fewest segments, which a beam tends to miss on a long model. The length of the
+That is the plan with the fewest segments, which pricing misses on a long model. The length of the
 stretches comes from bisecting on the load at which a device hands over, so it costs O(nodes) a round.
-Conversions are left to the planner's judgement of the result.
+Conversions are left to the estimator's judgement of the result.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from partita.graph.partition.device import Device
 from partita.graph.partition.options import Choice, Options, Placement
 
-_ROUNDS = 20
+_ROUNDS = 12
 
 
 def place_as_relay(options: Options, devices: Sequence[Device]) -> Placement:

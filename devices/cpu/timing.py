@@ -1,0 +1,123 @@
+"""Timing work on this machine, and remembering the figures on disk."""
+
+import contextlib
+import hashlib
+import json
+import math
+import platform
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from partita.devices.cpu.cores import usable_cores
+from partita.graph.errors import PartitaError
+from partita.graph.files import cache_folder, write_whole
+from partita.graph.ir import Array, Graph
+
+_VERSION = 1  # of what is measured, and of the files
+_TRIAL_S = 0.25
+_MOST_RUNS = 30
+_LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
+_REMEMBERED = 256
+
+_recent: dict[Path, list[float]] = {}
+
+
+def can_be_tried(graph: Graph) -> bool:
+    """On made-up inputs a loop might never end, and a size that depends on the data would mean nothing."""
+    return (
+        all(graph.values[name].is_static and graph.values[name].is_native for name in graph.inputs)
+        and not any(node.op == "Loop" for node in graph.nodes)
+        and len(graph.nodes) > 0
+        and sum(value.nbytes for value in graph.values.values()) <= _LARGEST_TRIAL_BYTES
+    )
+
+
+def trial_inputs(graph: Graph) -> dict[str, Array]:
+    """Floats from 0 to 1, and ones for the rest, which are safe as divisors and mostly as indices."""
+    rng, values = np.random.default_rng(0), [graph.values[name] for name in graph.inputs]
+    return {
+        v.name: np.asarray(rng.random(v.dims) if np.dtype(v.dtype).kind == "f" else np.ones(v.dims), v.dtype)
+        for v in values
+    }
+
+
+def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> float:
+    """The time of one call, while every lane is at work.
+
+    A call that stays on its thread is timed by that thread's CPU time, which other programs hardly disturb.
+    """
+    clock = time.thread_time if single_threaded else time.perf_counter
+    warm = threading.Barrier(len(lanes))
+
+    def repeat(work: Callable[[], object]) -> list[float]:
+        try:
+            work()
+        finally:
+            warm.wait()
+        times_s: list[float] = []
+        while len(times_s) < 2 or (len(times_s) < _MOST_RUNS and sum(times_s) < _TRIAL_S):
+            start_s = clock()
+            work()
+            times_s.append(clock() - start_s)
+        return times_s
+
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        times_s = sorted(time_s for lane in pool.map(repeat, lanes) for time_s in lane)
+    return statistics.median(times_s if single_threaded else times_s[: len(times_s) // 2])
+
+
+def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:
+    """What `measure` gives for this graph, setting and machine. None if the graph cannot be tried."""
+    if not can_be_tried(graph):
+        return None
+    key = repr((_VERSION, _machine(), usable_cores(), setting, _structure(graph)))
+    path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    if (figures := _recent.get(path) or _read(path)) is None:
+        try:
+            figures = list(measure())
+        except PartitaError:
+            return None  # If the fault is real, compiling or running the model reports it.
+        with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
+            write_whole(path, json.dumps({"count": len(figures), "seconds": figures}))
+    if len(_recent) >= _REMEMBERED:
+        _recent.clear()
+    _recent[path] = figures
+    return figures
+
+
+def _read(path: Path) -> list[float] | None:
+    try:
+        stored = json.loads(path.read_bytes())
+        figures = [float(item) for item in stored["seconds"]]
+        return (
+            figures if len(figures) == stored["count"] and all(0 <= x < math.inf for x in figures) else None
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _structure(graph: Graph) -> object:
+    """All that decides the time, which the weights' values do not."""
+    numbers = {name: number for number, name in enumerate(graph.values)}
+    types = [(value.dtype and value.dtype.str, value.shape) for value in graph.values.values()]
+    wiring = [
+        (node.signature, [numbers[name] for name in (*node.reads, *node.writes)]) for node in graph.nodes
+    ]
+    return graph.opset, types, wiring, [numbers[name] for name in (*graph.inputs, *graph.outputs)]
+
+
+@cache
+def _machine() -> tuple[str, ...]:
+    """A cache may be copied to another machine, for the sake of its bmodels."""
+    lines: list[str] = []
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = {line for line in lines if line.startswith(("model name", "CPU part", "flags", "Features"))}
+    return platform.machine(), platform.processor(), *sorted(models)

@@ -1,0 +1,107 @@
+"""A plan's own estimates, for whole populations, in time linear in the edges.
+
+The figures equal those of the plan that a placement would give. Only where a segment may choose its layout,
+or pins keep it from being replicated, can the plan be slower. It is never faster.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from partita.graph.ir import Array
+from partita.graph.partition.request import Host
+from partita.graph.partition.search.crossings import Crossings
+from partita.graph.partition.search.space import Space
+
+
+class Estimates(NamedTuple):
+    """By column."""
+
+    loads_s: Array
+    """`[resource, column]`: each device, the host's cores, and the host's work that is done in turn."""
+    segments: Array
+    latency_s: Array
+
+
+class Estimator:
+    def __init__(self, space: Space, host: Host, twins: Mapping[str, Sequence[str]]) -> None:
+        """A device's work is shared out over its `twins`, if it has any."""
+        self.space, self.crossings, devices = space, Crossings(space.options), space.options.devices
+        index = {device.name: number for number, device in enumerate(devices)}
+        cores, in_turn = len(devices), len(devices) + 1
+        self.shares = np.zeros((len(devices) + 2, len(devices) + 1))
+        """`[resource, payer]`: what one second of a payer's time adds to each resource."""
+        for payer, device in enumerate(devices):
+            members = [index[name] for name in twins.get(device.name, [device.name])]
+            self.shares[members, payer] = 1 / (len(members) * device.lanes)
+            self.shares[cores, payer] = device.shares_host / device.lanes
+        self.shares[[cores, in_turn], -1] = 1 / host.cores, 1
+        self.fixed_s = np.zeros(len(self.shares))
+        """By resource: what no placement changes."""
+        self.fixed_s[cores] = host.frame_s / host.cores
+        self.launch_s = np.array([device.launch_s for device in devices])
+        self._host = host
+        edges = self.crossings
+        inner = np.flatnonzero((edges.writer < space.size) & (edges.reader < space.size))
+        inner = inner[np.argsort(edges.reader[inner], kind="stable")]
+        self._inner = list(
+            zip(*(x.tolist() for x in (inner, edges.writer[inner], edges.reader[inner])), strict=True)
+        )
+
+    def estimate(self, population: Array, *, eager: bool, timed: bool) -> Estimates:
+        """The latency is worked out only if `timed`."""
+        space, count, columns = self.space, len(self.launch_s), population.shape[1]
+        devices = space.device[np.vstack([population, np.full(columns, -1)])]
+        levels = self._levels(devices, eager)
+        # The segments lie in a grid of [level, device, column].
+        shape = int(levels.max()) + 1, count, columns
+        cells = ((levels[:-1] * count + devices[:-1]) * columns + np.arange(columns)).ravel()
+        exists = np.zeros(shape, bool)
+        exists.ravel()[cells] = True
+        costs_s = np.bincount(cells, (space.cost_s / space.length)[population].ravel(), exists.size).reshape(
+            shape
+        )
+        costs_s += exists * self.launch_s[:, None]
+
+        paid_s, segments = self.crossings.shared_s(devices).astype(float), exists.sum(axis=(0, 1))
+        paid_s[:-1] += costs_s.sum(axis=0)
+        loads_s = np.einsum("rp,pc->rc", self.shares, paid_s) + self.fixed_s[:, None]
+        loads_s[-1] = np.maximum(loads_s[-1] + segments * self._host.segment_s, self._host.frame_s)
+        latency_s = self._latency_s(devices, levels, costs_s) if timed else np.zeros(columns)
+        return Estimates(loads_s, segments, latency_s)
+
+    def _levels(self, devices: Array, eager: bool) -> Array:
+        """Those of `cut_segments`."""
+        edges = self.crossings
+        rises = (devices[edges.writer] != devices[edges.reader]) & (edges.reader < self.space.size)[:, None]
+        if eager:
+            rises = np.logical_or.reduceat(rises, edges.starts)[edges.value]
+        levels = np.zeros(devices.shape, np.intp)
+        rows, steps = list(levels), rises.astype(np.intp)
+        for edge, writer, reader in self._inner:
+            np.maximum(rows[reader], rows[writer] + steps[edge], out=rows[reader])
+        return levels
+
+    def _latency_s(self, devices: Array, levels: Array, costs_s: Array) -> Array:
+        """A segment starts once its inputs have arrived and its device has done those of lower levels."""
+        edges, (height, count, width) = self.crossings, costs_s.shape
+        # A device's own values are ready when it is free, so only edges between devices can hold one up.
+        crossing, columns = np.nonzero(devices[edges.writer] != devices[edges.reader])
+        writers, readers = edges.writer[crossing], edges.reader[crossing]
+        read_at = np.where(readers < self.space.size, levels[readers, columns], height)
+        order = np.argsort(read_at, kind="stable")
+        bounds = np.searchsorted(read_at[order], np.arange(height + 2)).tolist()
+        delays_s = edges.delays_s(devices, crossing, columns)[order]
+        sources = ((levels[writers, columns] * (count + 1) + devices[writers, columns]) * width + columns)[
+            order
+        ]
+        targets = (devices[readers, columns] * width + columns)[order]
+        ends_s, now_s = np.zeros((height, count + 1, width)), np.zeros((count + 1, width))
+        for level in range(height + 1):
+            due = slice(bounds[level], bounds[level + 1])
+            np.maximum.at(now_s.ravel(), targets[due], ends_s.ravel()[sources[due]] + delays_s[due])
+            if level < height:
+                now_s[:count] += costs_s[level]
+                ends_s[level] = now_s
+        return np.asarray(now_s[count])
