@@ -1,5 +1,7 @@
 """The options that all commands with a model share."""
 
+import contextlib
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,10 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import partita
+from partita.cli.console import say
 from partita.cli.frame_options import FrameOptions
 
 if TYPE_CHECKING:
     from partita import Graph, Plan
+    from partita.graph.ir import Array
+
+_SAMPLES = 16
 
 
 class Objective(StrEnum):
@@ -27,8 +33,12 @@ class ModelOptions:
     ]
     frame_options: FrameOptions
     devices: Annotated[
-        str, typer.Option(metavar="A,B,C", help="Devices to use. `partita devices` lists them.")
-    ] = "cpu"
+        str | None,
+        typer.Option(
+            metavar="A,B,C",
+            help="Names from `partita devices`, or profiles. Default: the CPU and any real accelerator.",
+        ),
+    ] = None
     objective: Annotated[
         Objective,
         typer.Option(help="What to optimise. priority gives each node to the first device that takes it."),
@@ -43,31 +53,112 @@ class ModelOptions:
         list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Set an input's shape.")
     ] = None
     fallback: Annotated[bool, typer.Option(help="Let the CPU take what the listed devices refuse.")] = True
+    max_latency: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Bound one frame's predicted time, as in 20ms or 0.02.")
+    ] = None
+    min_cosine: Annotated[
+        float | None,
+        typer.Option(metavar="C", help="Move nodes to more precise devices until every output reaches this."),
+    ] = None
+    samples: Annotated[
+        str | None, typer.Option(metavar="INPUT", help="What --min-cosine is measured on: 16 frames of it.")
+    ] = None
+    plan_file: Annotated[
+        Path | None, typer.Option("--plan", metavar="FILE", help="Use a saved plan, with no search.")
+    ] = None
 
     @property
     def files(self) -> list[Path]:
         """What these options read, and so no output may overwrite."""
-        return [self.model]
+        profiles = [name for name in self._device_names if name.lower().endswith(".toml")]
+        return [Path(name) for name in (self.model, self.plan_file, self.samples, *profiles) if name]
+
+    def protect(self, output: Path | None) -> None:
+        if output and output.exists() and any(path.exists() and path.samefile(output) for path in self.files):
+            raise typer.BadParameter(f"{output} is one of the inputs. Choose another name.")
 
     def load(self) -> "Graph":
-        shapes = {}
-        for name, text in _pairs(self.shape, "--shape", "x=1x3x224x224").items():
-            sizes = text.lower().replace(",", "x").split("x")
-            if not all(size.strip().isdecimal() for size in sizes):
-                raise typer.BadParameter(
-                    f"{text!r} is not a shape such as 1x3x224x224.", param_hint="--shape"
-                )
-            shapes[name] = [int(size) for size in sizes]
-        return partita.load(self.model, shapes)
+        from partita.graph.errors import ModelError
+        from partita.graph.partition.plan_file import read_plan
 
-    def partition(self, graph: "Graph") -> "Plan":
-        return partita.partition(
+        shapes = {name: _shape(text) for name, text in _pairs(self.shape, "--shape", "x=1x3x224x224").items()}
+        if self.plan_file is None:
+            return partita.load(self.model, shapes)
+        saved = read_plan(self.plan_file)
+        try:
+            graph = partita.load(self.model, {**saved.shapes, **shapes})
+        except ModelError:  # if the plan's shapes are at fault, it is for another model
+            saved.check_model(partita.load(self.model, shapes))
+            raise
+        saved.check_model(graph)
+        return graph
+
+    def sampled(self, graph: "Graph", source: str, most: int) -> tuple["Graph", list[dict[str, "Array"]]]:
+        from partita.video.samples import sample_batches
+
+        return sample_batches(graph, source, self.frame_options.settings(self.model), most)
+
+    def partition(self, graph: "Graph", frame_s: float = 0.0) -> "Plan":
+        from partita.cli.plan_report import budget_summary
+
+        if self.plan_file is not None:
+            return self._saved_plan(graph, self.plan_file)
+        if (self.min_cosine is None) != (self.samples is None):
+            raise typer.BadParameter("--min-cosine and --samples go together.")
+        if self.min_cosine is not None and not 0 < self.min_cosine <= 1:
+            raise typer.BadParameter(
+                "A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine"
+            )
+        graph, samples = self.sampled(graph, self.samples, _SAMPLES) if self.samples else (graph, None)
+        plan = partita.partition(
             graph,
-            [name.strip() for name in self.devices.split(",") if name.strip()],
+            self._device_names if self.devices is not None else ["cpu"],
             fallback=self.fallback,
             objective=self.objective.value,
             pin=_pairs(self.pin, "--pin", "layer4.*=bm:sim"),
+            max_latency_s=None if self.max_latency is None else _seconds(self.max_latency),
+            min_cosine=self.min_cosine,
+            samples=samples,
+            frame_s=frame_s,
         )
+        if plan.budget:
+            say(budget_summary(plan, plan.budget))
+        return plan
+
+    @property
+    def _device_names(self) -> list[str]:
+        return [name.strip() for name in (self.devices or "").split(",") if name.strip()]
+
+    def _saved_plan(self, graph: "Graph", path: Path) -> "Plan":
+        if self.pin or self.max_latency or self.min_cosine is not None:
+            raise typer.BadParameter(
+                "A saved plan is run as it is. Give --pin, --max-latency and --min-cosine when you make it.",
+                param_hint="--plan",
+            )
+        plan = partita.load_plan(path, graph)
+        if self.devices is not None and self._device_names != [
+            device.name for device in plan.request.devices
+        ]:
+            say(
+                f"The plan has its own devices ({', '.join(plan.devices)}), so --devices is not used.",
+                "yellow",
+            )
+        return plan
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = text.lower().replace(",", "x").split("x")
+    if not all(size.strip().isdecimal() for size in sizes):
+        raise typer.BadParameter(f"{text!r} is not a shape such as 1x3x224x224.", param_hint="--shape")
+    return tuple(map(int, sizes))
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"([\d.]+(?:e-?\d+)?) *(ms|s|)", text.strip().lower())
+    with contextlib.suppress(ValueError):
+        if found and float(found[1]) > 0:
+            return float(found[1]) / (1000 if found[2] == "ms" else 1)
+    raise typer.BadParameter(f"{text!r} is not a time such as 20ms or 0.02s.", param_hint="--max-latency")
 
 
 def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]:

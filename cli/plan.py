@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import partita
 from partita.cli.console import console, say
 from partita.cli.options import ModelOptions
 
@@ -14,16 +15,29 @@ if TYPE_CHECKING:
 
 def plan(
     options: ModelOptions,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save the plan, for --plan.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     dump: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Write the FPGA's byte images and launch list, a folder a segment."),
     ] = None,
 ) -> None:
     """Show where each part of a model would run, and why."""
+    from partita.cli.plan_json import plan_json
     from partita.cli.plan_report import print_plan
 
+    options.protect(out)
     made = options.partition(options.load())
-    print_plan(console(stderr=False), made)
+    if out:
+        partita.save_plan(made, out)
+    if as_json:
+        print(plan_json(made, partita.explain(made)))
+    else:
+        print_plan(console(stderr=False), made)
+    if out:
+        say(f"Wrote {out}")
     if dump:
         _dump(made, dump)
 

@@ -9,14 +9,17 @@ from rich.console import Console
 from partita.cli.tables import count, milliseconds, print_table
 from partita.graph.errors import listing
 from partita.graph.ir import format_shape
-from partita.graph.partition.plan import Plan
+from partita.graph.partition.explanation import Explanation, Fallback, explain
+from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.segment import Segment
 
 _OPS_SHOWN = 4
+_REASONS_SHOWN = 3
+_FALLBACK_COLUMNS = ["nodes", "run on", "refused by", "because", ">crossings", ">frames/s without"]
 
 
 def print_plan(console: Console, plan: Plan) -> None:
-    graph = plan.graph
+    graph, explanation = plan.graph, explain(plan)
     inputs = ", ".join(f"{name}={format_shape(graph.values[name].shape)}" for name in graph.inputs)
     size = f"{count(len(graph.nodes), 'node')} in {count(len(plan.segments), 'segment')}"
     console.print(f"{graph.name} ({inputs}): {size}, placed for {plan.request.objective}", style="bold")
@@ -28,11 +31,30 @@ def print_plan(console: Console, plan: Plan) -> None:
         console, "Segments", ["id", "device", "nodes", "ops", ">modelled ms"], map(_segment, plan.segments)
     )
     print_table(console, "Conversions", ["value", "shape", "steps", ">modelled ms"], _conversions(plan))
-    print_table(console, "Fallbacks", ["nodes", "run on", "refused by", "because"], _refusals(plan))
-    print_table(console, "Load a batch", ["resource", ">modelled ms", "note"], _loads(plan))
+    print_table(console, "Fallbacks", _FALLBACK_COLUMNS, map(_fallback, explanation.fallbacks))
+    print_table(console, "Load a batch", ["resource", ">modelled ms", "costs are", "note"], _loads(plan))
+    print_table(
+        console,
+        "Compared",
+        ["placement", ">modelled frames/s", ">modelled ms alone"],
+        _rivals(plan, explanation),
+    )
     console.print(
         f"\nModelled, not measured: {plan.predicted_fps:.1f} frames/s, limited by {plan.bottleneck}; "
         f"{plan.predicted_latency_s * 1e3:.2f} ms for one frame alone."
+    )
+
+
+def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
+    met = (
+        f"The budget of cosine {budget.min_cosine:g} is met: measured {budget.cosine:.4f} on the worst sample"
+    )
+    if not budget.moved:
+        return f"{met}, with no node moved."
+    return (
+        f"{met}, up from {budget.cosine_before:.4f}. That moved {count(len(budget.moved), 'node')} "
+        f"({listing(budget.moved, 3)}), and took the modelled frames/s from {budget.fps_before:.1f} "
+        f"to {plan.predicted_fps:.1f}."
     )
 
 
@@ -42,7 +64,10 @@ def _segment(segment: Segment) -> Sequence[object]:
     ops = [f"{number} {op}" for op, number in Counter(node.op for node in nodes).most_common()]
     if len(ops) > _OPS_SHOWN + 1:
         ops[_OPS_SHOWN:] = [f"{len(ops) - _OPS_SHOWN} more kinds"]
-    return segment.name, segment.device, names, ", ".join(ops), milliseconds(segment.cost_s)
+    homes = ", ".join(
+        name + (f" x{lanes}" if lanes > 1 else "") for name, lanes in Counter(segment.replicas).items()
+    )
+    return segment.name, homes, names, ", ".join(ops), milliseconds(segment.cost_s)
 
 
 def _conversions(plan: Plan) -> Iterator[Sequence[object]]:
@@ -53,18 +78,29 @@ def _conversions(plan: Plan) -> Iterator[Sequence[object]]:
         yield value, shape, changes, milliseconds(sum(step.cost_s for step in steps))
 
 
-def _refusals(plan: Plan) -> Iterator[Sequence[object]]:
-    alike: dict[tuple[str, str, str], list[str]] = {}
-    for node, reasons in plan.refusals.items():
-        for device, reason in reasons.items():
-            alike.setdefault((plan.placement[node], device, reason), []).append(node)
-    return ((listing(nodes, 3), *rest) for rest, nodes in alike.items())
+def _fallback(item: Fallback) -> Sequence[object]:
+    nodes = listing(item.nodes, 2) + (f", in {item.places} places" if item.places > 1 else "")
+    reasons = [*item.reasons[:_REASONS_SHOWN], *["..."] * (len(item.reasons) > _REASONS_SHOWN)]
+    fps = "" if item.fps_without is None else f"{item.fps_without:.1f}"
+    return nodes, ", ".join(item.homes), item.device, "; ".join(reasons), item.crossings, fps
 
 
 def _loads(plan: Plan) -> Iterator[Sequence[object]]:
     for name, load_s in plan.loads_s.items():
-        if name not in plan.devices:
-            note = "conversions, and the devices that share its cores"
+        if (device := plan.devices.get(name)) is None:
+            basis, note = "modelled", "conversions, scheduling, and the devices that share its cores"
         else:
-            note = f"simulated: {simulation}" if (simulation := plan.devices[name].simulation) else ""
-        yield name, milliseconds(load_s), note
+            basis, note = (
+                plan.cost_basis(name),
+                f"simulated: {device.simulation}" if device.simulation else "",
+            )
+        yield name, milliseconds(load_s), basis, note
+
+
+def _rivals(plan: Plan, explanation: Explanation) -> Iterator[Sequence[object]]:
+    if explanation.rivals:
+        yield "this plan", f"{plan.predicted_fps:.1f}", milliseconds(plan.predicted_latency_s)
+        for rival in explanation.rivals:
+            name = "by priority" if rival is explanation.rivals[0] else f"{rival.name} alone"
+            yield name, f"{rival.fps:.1f}", milliseconds(rival.latency_s)
+        yield "bound for any plan", f"{explanation.bound_fps:.1f}", ""

@@ -1,5 +1,6 @@
 """The one look that all tables share."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -27,3 +28,8 @@ def count(number: int, noun: str) -> str:
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.3f}"
+
+
+def json_text(content: object) -> str:
+    """Strict JSON, in which NaN and infinity are null."""
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=2)

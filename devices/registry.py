@@ -10,6 +10,7 @@ from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.profile import Profile
+from partita.devices.roofline import RooflineDevice
 from partita.graph.errors import DeviceError, PartitaError, brief, suggestion
 from partita.graph.partition.device import Device
 
@@ -54,7 +55,7 @@ def open_device(name: str) -> Device:
 
 
 def device_of_profile(profile: Profile) -> Device:
-    return FpgaDevice(profile.name, profile)
+    return FpgaDevice(profile.name, profile) if profile.kind == "fpga" else RooflineDevice(profile)
 
 
 def survey() -> list[Availability]:

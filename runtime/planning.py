@@ -11,13 +11,15 @@ from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice, tuned_cpus
 from partita.devices.registry import open_device
 from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
-from partita.graph.ir import Graph
+from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import best_plan, gather_offers, make_plan, score
 from partita.graph.partition.request import Host, Objective, Request, resolve_pins
 from partita.graph.partition.segment import HOST
 from partita.graph.passes.bind_shapes import bind_shapes
+from partita.runtime.accuracy.budget import hold_budget
+from partita.runtime.accuracy.probing import fitted_samples
 
 
 def partition(
@@ -28,6 +30,8 @@ def partition(
     objective: Objective = "throughput",
     pin: Mapping[str, str | Device] | None = None,
     max_latency_s: float | None = None,
+    min_cosine: float | None = None,
+    samples: Iterable[Mapping[str, Array]] | None = None,
     frame_s: float = 0.0,
 ) -> Plan:
     """Decide where each node of `graph` runs.
@@ -36,6 +40,7 @@ def partition(
     `objective` is "throughput", "latency", or "priority": the first listed device that accepts a node.
     `pin` sends nodes to a device, by name, by a glob on names, or as "op:Conv".
     `max_latency_s` bounds the predicted time of one batch alone.
+    With `min_cosine`, nodes move to more precise devices until every output meets it on all the `samples`.
     `frame_s` is the host's time to make each batch, which a CPU segment has to share the cores with.
 
     A batch size that the model leaves open is planned as 1. Where other sizes are open, the plan is
@@ -57,7 +62,14 @@ def partition(
     patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
     pins = resolve_pins(graph, patterns, (device.name for device in request.all_devices))
     host = replace(request.host, frame_s=frame_s)
-    plan = settle(replace(request, pins=pins, max_latency_s=max_latency_s, host=host), graph)
+    request = replace(request, pins=pins, max_latency_s=max_latency_s, host=host)
+    if min_cosine is None and samples is None:
+        plan = settle(request, graph)
+    elif samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1):
+        raise PlanError("An accuracy budget needs both samples, and a min_cosine of over 0 and at most 1.")
+    else:
+        graph, batches = fitted_samples(graph, samples)
+        plan = hold_budget(settle(request, graph), batches, float(min_cosine))
     if plan.overrun:
         raise PlanError(f"{plan.overrun}. Raise the bound, or add a faster device.")
     return plan

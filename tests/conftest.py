@@ -5,12 +5,25 @@ from hypothesis import HealthCheck, settings
 
 from partita.devices.bm import toolchain
 from partita.devices.registry import open_device
+from partita.graph.files import cache_folder
 from tests.support.downloads import unavailable
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test sees what an earlier run cached. Only the toolchains are shared, since they are large."""
+    folder, toolchains = tmp_path_factory.mktemp("cache"), cache_folder("")
+    for path in toolchains.glob("*"):
+        if path.name not in ("bmodels", "costs", "paddle-models"):
+            (folder / path.name).symlink_to(path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PARTITA_CACHE_DIR", str(folder))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -28,7 +28,7 @@ class FpgaDevice(Device):
         self, name: str = "fpga:sim", profile: Profile | None = None, *, per_tensor: bool = False
     ) -> None:
         """The usual figures stand in for those that `profile` leaves out."""
-        self.name, usual = name, Profile.read(USUAL_PROFILE)
+        self.name, self.profile, usual = name, profile, Profile.read(USUAL_PROFILE)
         board = (profile or usual).fill(Board, usual.figures)
         self._board = self.twin_key = replace(board, scale_each_filter=False) if per_tensor else board
         self.launch_s = board.segment_s

@@ -29,6 +29,13 @@ class Offer:
     measured: bool = False
     """Whether the costs were timed on this machine."""
 
+    @property
+    def node_costs_s(self) -> dict[str, float]:
+        """By name: the cost of the shortest group that a node starts, or 0 if it only runs fused."""
+        costs_s = {node.name: 0.0 for group in self.groups for node in group.nodes}
+        longest_first = sorted(self.groups, key=lambda group: -len(group.nodes))
+        return costs_s | {group.nodes[0].name: group.cost_s for group in longest_first}
+
     @classmethod
     def collect(cls, graph: Graph, groups_from: Callable[[Node], Iterable[Group]]) -> "Offer":
         """Ask for the groups that start at each node. `groups_from` raises `Refusal` if there are none."""

@@ -50,6 +50,12 @@ class Plan:
     def kept(self) -> Kept:
         return Kept({group.names: s.homes for s in self.segments for group in s.groups}, self.eager)
 
+    def cost_basis(self, device: str) -> str:
+        """Where a device's costs come from. It starts with "measured" or "modelled"."""
+        if self.offers[device].measured:
+            return "measured on this machine"
+        return next((d.cost_basis for d in self.request.all_devices if d.name == device), Device.cost_basis)
+
     @cached_property
     def placement(self) -> Mapping[str, str]:
         """Each node's device, by name."""

@@ -1,7 +1,7 @@
 """Making the plan that best meets a request.
 
-The search proposes placements, each with a score that its plan cannot beat. They are built into whole plans
-in that order, until no later one can win. Devices of a kind are searched twice: each on its own, and as one
+The search proposes placements, each with an estimated score. They are built into whole plans in that
+order, until no later one promises to win. Devices of a kind are searched twice: each on its own, and as one
 pool whose segments have a replica on each.
 """
 

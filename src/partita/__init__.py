@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from partita.graph.ir import Graph
     from partita.graph.load import load
     from partita.graph.partition.plan import Plan
+    from partita.graph.partition.explanation import explain
+    from partita.runtime.accuracy.check import check
+    from partita.runtime.saved_plans import load_plan, save_plan
     from partita.runtime.engine import Engine
     from partita.runtime.planning import partition
 
-__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "devices", "load", "partition", "video"]
+__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "video"]
 
 _HOMES = {
     "Engine": "runtime.engine",
@@ -24,8 +27,12 @@ _HOMES = {
     "GraphBuilder": "graph.builder",
     "PartitaError": "graph.errors",
     "Plan": "graph.partition.plan",
+    "check": "runtime.accuracy.check",
+    "explain": "graph.partition.explanation",
     "load": "graph.load",
+    "load_plan": "runtime.saved_plans",
     "partition": "runtime.planning",
+    "save_plan": "runtime.saved_plans",
 }
 
 

@@ -2,14 +2,17 @@
 
 An end of an edge is a slot: a device, and whether the node there takes either layout. A value's conversions
 depend only on its type, its writer's slot and the set of its readers' slots. So each such case is routed
-once, and remembered. An end that takes either layout is given the cheaper one, which makes the result a
-lower bound: the plan can do no better.
+once, and remembered. An end that takes either layout is given the cheaper one.
+
+In the plan, such a node is bound to NCHW if it is tied to one that cares. A `hopeful` estimate ignores that,
+and so is a lower bound. The other takes it into account, and is closer but may be too high.
 """
 
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from networkx.utils import UnionFind
 
 from partita.graph.ir import Array, Value
 from partita.graph.partition.conversions import route
@@ -17,6 +20,9 @@ from partita.graph.partition.cut import port_of
 from partita.graph.partition.options import Options
 from partita.graph.partition.segment import HOST, Format
 from partita.graph.passes.keep_channels_last import layout_free_values
+
+Slots = tuple[Array, Array]
+"""The writer's and the reader's, by `[edge, column]`."""
 
 _KEY_BITS = 63
 
@@ -48,26 +54,45 @@ class Crossings:
         """By edge. The edges of one value are neighbours."""
         self.starts = np.array(starts, np.intp)
         """Each value's first edge."""
+        ties: UnionFind[int] = UnionFind()
+        for edge in np.flatnonzero(self._writer_free & self._reader_free):
+            ties.union(self.writer[edge], self.reader[edge])
+        self._tie = np.array([ties[node] for node in range(caller + 1)])
+        self._binding = np.flatnonzero(self._writer_free != self._reader_free)
+        self._bound = self._tie[np.where(self._writer_free, self.writer, self.reader)[self._binding]]
         self._any_layout = np.array([*(device.any_layout for device in self._devices), False])
         self._slots = 2 * len(self._payers)
         is_short = self._slots + (len(kinds) * self._slots).bit_length() <= _KEY_BITS
         self._key_type: type = np.int64 if is_short else object
         self._known: dict[int, list[float]] = {}
 
-    def shared_s(self, devices: Array) -> Array:
-        """`[payer, column]`, from the device of each `[node, column]`. Readers share their conversions."""
-        sources, targets = self._ends(devices)
+    def slots(self, devices: Array, *, hopeful: bool) -> Slots:
+        """From the device of each `[node, column]`."""
+        writers, readers, is_free = devices[self.writer], devices[self.reader], self._any_layout[devices]
+        if not hopeful:
+            edges, columns = np.nonzero(writers[self._binding] == readers[self._binding])
+            is_bound = np.zeros(devices.shape, bool)
+            is_bound[self._bound[edges], columns] = True
+            is_free &= ~is_bound[self._tie]
+        return (
+            2 * writers + (is_free[self.writer] & self._writer_free[:, None]),
+            2 * readers + (is_free[self.reader] & self._reader_free[:, None]),
+        )
+
+    def shared_s(self, slots: Slots) -> Array:
+        """`[payer, column]`. Readers share their conversions."""
+        sources, targets = slots
         masks = np.bitwise_or.reduceat(1 << targets.astype(self._key_type), self.starts)
         sources = sources[self.starts]
         values, columns = np.nonzero(masks & ~(3 << (sources & ~1).astype(self._key_type)))
         costs = self._look_up(
             self._kind[self.starts[values]], sources[values, columns], masks[values, columns]
         )
-        return np.stack([np.bincount(columns, payer, devices.shape[1]) for payer in costs.T])
+        return np.stack([np.bincount(columns, payer, sources.shape[1]) for payer in costs.T])
 
-    def delays_s(self, devices: Array, edges: Array, columns: Array) -> Array:
+    def delays_s(self, slots: Slots, edges: Array, columns: Array) -> Array:
         """How long a value takes along each of some edges."""
-        sources, targets = (ends[edges, columns] for ends in self._ends(devices))
+        sources, targets = (ends[edges, columns] for ends in slots)
         costs = self._look_up(self._kind[edges], sources, 1 << targets.astype(self._key_type))
         return np.asarray(costs.sum(axis=1))
 
@@ -76,12 +101,6 @@ class Crossings:
         each = np.ones_like(self.starts)
         masks = each.astype(self._key_type) << 2 * target
         return self._look_up(self._kind[self.starts], each * 2 * source, masks)
-
-    def _ends(self, devices: Array) -> tuple[Array, Array]:
-        def slots(at: Array, is_free: Array) -> Array:
-            return np.asarray(2 * at + (self._any_layout[at] & is_free[:, None]))
-
-        return slots(devices[self.writer], self._writer_free), slots(devices[self.reader], self._reader_free)
 
     def _look_up(self, kinds: Array, sources: Array, masks: Array) -> Array:
         keys = (kinds * self._slots + sources).astype(self._key_type) << self._slots | masks

@@ -1,7 +1,7 @@
 """A plan's own estimates, for whole populations, in time linear in the edges.
 
-The figures equal those of the plan that a placement would give. Only where a segment may choose its layout,
-or pins keep it from being replicated, can the plan be slower. It is never faster.
+The figures equal those of the plan that a placement would give. They differ only where a segment may
+choose its layout, or pins keep it from being replicated. A `hopeful` estimate is then never the slower one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from partita.graph.ir import Array
 from partita.graph.partition.request import Host
-from partita.graph.partition.search.crossings import Crossings
+from partita.graph.partition.search.crossings import Crossings, Slots
 from partita.graph.partition.search.space import Space
 
 
@@ -49,7 +49,7 @@ class Estimator:
             zip(*(x.tolist() for x in (inner, edges.writer[inner], edges.reader[inner])), strict=True)
         )
 
-    def estimate(self, population: Array, *, eager: bool, timed: bool) -> Estimates:
+    def estimate(self, population: Array, *, eager: bool, timed: bool, hopeful: bool) -> Estimates:
         """The latency is worked out only if `timed`."""
         space, count, columns = self.space, len(self.launch_s), population.shape[1]
         devices = space.device[np.vstack([population, np.full(columns, -1)])]
@@ -64,11 +64,12 @@ class Estimator:
         )
         costs_s += exists * self.launch_s[:, None]
 
-        paid_s, segments = self.crossings.shared_s(devices).astype(float), exists.sum(axis=(0, 1))
+        slots = self.crossings.slots(devices, hopeful=hopeful)
+        paid_s, segments = self.crossings.shared_s(slots).astype(float), exists.sum(axis=(0, 1))
         paid_s[:-1] += costs_s.sum(axis=0)
         loads_s = np.einsum("rp,pc->rc", self.shares, paid_s) + self.fixed_s[:, None]
         loads_s[-1] = np.maximum(loads_s[-1] + segments * self._host.segment_s, self._host.frame_s)
-        latency_s = self._latency_s(devices, levels, costs_s) if timed else np.zeros(columns)
+        latency_s = self._latency_s(devices, slots, levels, costs_s) if timed else np.zeros(columns)
         return Estimates(loads_s, segments, latency_s)
 
     def _levels(self, devices: Array, eager: bool) -> Array:
@@ -83,7 +84,7 @@ class Estimator:
             np.maximum(rows[reader], rows[writer] + steps[edge], out=rows[reader])
         return levels
 
-    def _latency_s(self, devices: Array, levels: Array, costs_s: Array) -> Array:
+    def _latency_s(self, devices: Array, slots: Slots, levels: Array, costs_s: Array) -> Array:
         """A segment starts once its inputs have arrived and its device has done those of lower levels."""
         edges, (height, count, width) = self.crossings, costs_s.shape
         # A device's own values are ready when it is free, so only edges between devices can hold one up.
@@ -92,7 +93,7 @@ class Estimator:
         read_at = np.where(readers < self.space.size, levels[readers, columns], height)
         order = np.argsort(read_at, kind="stable")
         bounds = np.searchsorted(read_at[order], np.arange(height + 2)).tolist()
-        delays_s = edges.delays_s(devices, crossing, columns)[order]
+        delays_s = edges.delays_s(slots, crossing, columns)[order]
         sources = ((levels[writers, columns] * (count + 1) + devices[writers, columns]) * width + columns)[
             order
         ]

@@ -4,6 +4,7 @@ A small graph has every placement weighed. A larger one starts from priority pla
 placements, and evolves them. So it is never worse than priority placement, or than any device alone.
 """
 
+import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, permutations
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from partita.graph.partition.search.space import Space
 _ENUMERATION_WORK = 3_000_000  # placements x nodes: ten nodes on three devices, with any fusion
 _POPULATION_WORK = 200_000
 _KEPT_WORK = 10_000  # proposals x nodes
+_FEWEST_KEPT = 4
 _RELAY_ORDERS = 6
 # The search is steered by these shares of the time. They have no say in which proposal is best.
 _SPREAD_WEIGHT, _SEGMENT_WEIGHT, _OVERRUN_WEIGHT = 0.1, 2e-4, 100
@@ -30,7 +32,7 @@ _SPREAD_WEIGHT, _SEGMENT_WEIGHT, _OVERRUN_WEIGHT = 0.1, 2e-4, 100
 
 class Proposal(NamedTuple):
     score: tuple[float, ...]
-    """No higher than that of its plan."""
+    """An estimate of its plan's."""
     placement: Placement
     eager: bool
 
@@ -47,32 +49,36 @@ def propose(
 ) -> Iterator[Proposal]:
     """The best first. An `effort` below 1 cuts the search short."""
     space = Space(options)
-    judge = _Judge(request, Estimator(space, request.host, twins))
+    estimator = Estimator(space, request.host, twins)
+    hopeful = _Judge(request, estimator, hopeful=True)
     most = max(2, int(effort * _ENUMERATION_WORK) // space.size)
     if options.ways(most)[0] < most:
         for population in space.every_placement(max(1, _POPULATION_WORK // space.size)):
-            judge.fitness(population)
-        return judge.best()
+            hopeful.fitness(population)
+        return hopeful.best()
 
     devices = [device for device in options.devices if options.uses(device)]
     orders = [[*pair, *options.devices] for pair in permutations(devices, min(2, len(devices)))]
     favouring = [place_by_priority(options, order) for order in (options.devices, *orders)]
     unfused = [place_by_priority(options, [device, *options.devices], fuse=False) for device in devices]
     relays = [place_as_relay(options, order) for order in islice(permutations(devices), _RELAY_ORDERS)]
-    priced, bound_s = priced_placements(judge.estimator, effort)
+    priced, bound_s = priced_placements(estimator, effort)
     donors = space.population([*favouring, *unfused])
     seeds = np.hstack([donors, space.population(relays), priced])
+    judge = _Judge(request, estimator, hopeful=False)
     evolve(space, seeds, donors, judge.fitness, effort=effort, done=lambda: judge.has_reached(bound_s))
-    return judge.best()
+    hopeful.fitness(donors[:, : len(favouring)])  # so each of these is built, unless it is sure to lose
+    return heapq.merge(judge.best(), hopeful.best(), key=lambda proposal: proposal.score)
 
 
 class _Judge:
     """Weighs populations, and remembers the best placements that it has seen."""
 
-    def __init__(self, request: Request, estimator: Estimator) -> None:
-        self.estimator, self._request, size = estimator, request, estimator.space.size
+    def __init__(self, request: Request, estimator: Estimator, *, hopeful: bool) -> None:
+        self._estimator, self._request, size = estimator, request, estimator.space.size
+        self._hopeful = hopeful
         self._timed = request.objective == "latency" or request.max_latency_s is not None
-        self._room = max(4, _KEPT_WORK // size)
+        self._room = max(_FEWEST_KEPT, _KEPT_WORK // size) if hopeful else _FEWEST_KEPT
         self._population, self._scores = np.empty((size, 0), np.intp), np.empty((5, 0))
 
     def fitness(self, population: Array) -> Array:
@@ -90,10 +96,10 @@ class _Judge:
         for column, (*score, eager) in zip(self._population.T, self._scores.T.tolist(), strict=True):
             if (key := (column.tobytes(), eager)) not in seen:
                 seen.add(key)
-                yield Proposal(tuple(score), self.estimator.space.placement(column), bool(eager))
+                yield Proposal(tuple(score), self._estimator.space.placement(column), bool(eager))
 
     def _weigh(self, population: Array, eager: bool) -> Array:
-        found = self.estimator.estimate(population, eager=eager, timed=self._timed)
+        found = self._estimator.estimate(population, eager=eager, timed=self._timed, hopeful=self._hopeful)
         ranks = scores(self._request, found.loads_s.max(axis=0), found.latency_s, found.segments)
         merged = np.hstack([self._scores, np.vstack([ranks, np.full(population.shape[1], eager)])])
         kept = np.lexsort(merged[::-1])[: self._room]
@@ -104,5 +110,5 @@ class _Judge:
         """Easing a resource that is not yet the busiest, or saving a segment, opens the way to a gain."""
         spread_s = np.sqrt((found.loads_s**2).mean(axis=0))
         steered_s = goal_s + _SPREAD_WEIGHT * spread_s * (self._request.objective != "latency")
-        segments = found.segments / max(1, self.estimator.space.size / 100)
+        segments = found.segments / max(1, self._estimator.space.size / 100)
         return np.asarray(steered_s * (1 + _SEGMENT_WEIGHT * segments) + _OVERRUN_WEIGHT * overrun_s)

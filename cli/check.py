@@ -1,0 +1,37 @@
+"""`partita check`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import partita
+from partita.cli.console import console, say
+from partita.cli.options import ModelOptions
+
+
+def check(
+    options: ModelOptions,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A video, pictures or arrays to sample.")],
+    frames: Annotated[int, typer.Option(metavar="N", min=1, help="How many frames, spread over it.")] = 8,
+    dump: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save every layer's output, from the plan and from fp32."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Compare a plan's outputs and layers with fp32."""
+    from partita.cli.check_report import LayerDump, accuracy_json, print_accuracy
+
+    graph, batches = options.sampled(options.load(), source, frames)
+    if options.min_cosine is not None and options.samples is None:
+        options = replace(options, samples=source)
+    plan = options.partition(graph)
+    accuracy = partita.check(plan, batches, on_layers=LayerDump(dump) if dump else None)
+    if as_json:
+        print(accuracy_json(accuracy))
+    else:
+        print_accuracy(console(stderr=False), plan, accuracy)
+    if dump:
+        say(f"Wrote each frame's layers under {dump}")

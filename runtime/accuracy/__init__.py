@@ -1,0 +1,1 @@
+"""Comparing a plan with fp32, and planning within a budget."""

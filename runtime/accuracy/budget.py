@@ -1,0 +1,120 @@
+"""Moving the fewest, cheapest layers to more precise devices until every output meets a budget.
+
+Layers are ranked by their harm to the outputs, over the time that moving them adds. Bisection finds how far
+down that list to go, and then the dearest of those moves are each tried undone. Every candidate is planned
+and really run on all the samples, so the plan that is returned has been seen to meet the budget.
+"""
+
+import logging
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from partita.devices.cpu.device import CpuDevice
+from partita.graph.errors import PlanError, listing
+from partita.graph.partition.plan import BudgetOutcome, Plan
+from partita.graph.partition.planner import best_plan, make_plan, score
+from partita.runtime.accuracy.check import output_errors, worst
+from partita.runtime.accuracy.probing import reference
+from partita.runtime.accuracy.sensitivity import harms
+from partita.runtime.executor import Arrays
+
+_MOST_UNDONE = 6
+_EFFORT = 0.5
+_log = logging.getLogger("partita")
+
+
+@dataclass(frozen=True)
+class _Move:
+    device: str
+    nodes: tuple[str, ...]
+    harm: float
+    cost_s: float
+
+
+@dataclass(frozen=True)
+class _Trial:
+    plan: Plan
+    cosines: Sequence[float]
+    """By sample: that of its worst output."""
+
+    @property
+    def cosine(self) -> float:
+        return min(self.cosines)
+
+
+def hold_budget(plan: Plan, samples: Sequence[Arrays], min_cosine: float) -> Plan:
+    session = reference(plan.graph)
+    right = [session.run(inputs) for inputs in samples]
+
+    def tried(candidate: Plan) -> _Trial:
+        errors, ran = output_errors(candidate, samples, right)
+        return _Trial(ran, [worst(item.values()).cosine for item in errors])
+
+    def after(moves: Sequence[_Move]) -> _Trial | None:
+        reason = f"its error there would miss the budget of cosine {min_cosine:g}"
+        more = {(move.device, node): reason for move in moves for node in move.nodes}
+        request = replace(first.plan.request, exclusions={**first.plan.request.exclusions, **more})
+        try:
+            return tried(best_plan(request, plan.graph, plan.offers, _EFFORT))
+        except PlanError:
+            return None  # a node has nowhere else to go
+
+    best = first = tried(plan)
+    if first.cosine < min_cosine:
+        _log.info(
+            "The plan's cosine is %.4f, below %g. Finding the layers at fault.", first.cosine, min_cosine
+        )
+        hardest_first = [samples[i] for i in sorted(range(len(samples)), key=first.cosines.__getitem__)]
+        moves = _ranked_moves(first.plan, hardest_first)
+        too_few, enough = 0, len(moves) + 1
+        while enough - too_few > 1:
+            trial = after(moves[: (middle := (too_few + enough) // 2)])
+            if trial is not None and trial.cosine < min_cosine:
+                too_few = middle
+            else:
+                enough = middle
+            if trial is not None and (trial.cosine >= min_cosine or best.cosine < trial.cosine):
+                best = trial
+        if best.cosine < min_cosine:
+            raise _out_of_reach(best, min_cosine)
+        moves = moves[:enough]
+        for move in sorted(moves[:-1], key=lambda item: item.harm / (item.cost_s or 1e-12))[:_MOST_UNDONE]:
+            trial = after(fewer := [item for item in moves if item is not move])
+            if trial and trial.cosine >= min_cosine and score(trial.plan)[:2] <= score(best.plan)[:2]:
+                best, moves = trial, fewer
+
+    request = best.plan.request
+    moved = tuple(name for name, home in plan.placement.items() if (home, name) in request.exclusions)
+    outcome = BudgetOutcome(min_cosine, best.cosine, first.cosine, plan.predicted_fps, moved)
+    # Another search, as for a new shape, could come to a placement that was never tried.
+    return replace(best.plan, request=replace(request, kept=best.plan.kept), budget=outcome)
+
+
+def _ranked_moves(plan: Plan, samples: Sequence[Arrays]) -> list[_Move]:
+    """For every layer that a device could take, since a move may send others there."""
+    request, costs_s = plan.request, {name: offer.node_costs_s for name, offer in plan.offers.items()}
+    moves = []
+    for device in (item for item in request.devices if item.name != CpuDevice.name):
+        alone = replace(request, devices=(device,), fallback=CpuDevice(), pins={}, max_latency_s=None)
+        favouring = make_plan(replace(alone, objective="priority"), plan.graph)
+        for group, harm in harms(favouring, device.name, samples).items():
+            elsewhere_s = [
+                sum(costs[node] for node in group.names)
+                for name, costs in costs_s.items()
+                if name != device.name and all(node in costs for node in group.names)
+            ]
+            if elsewhere_s and not any(request.pins.get(node) == device.name for node in group.names):
+                moves.append(_Move(device.name, group.names, harm, max(0.0, min(elsewhere_s) - group.cost_s)))
+    # Each move also adds crossings, and fewer moves are easier to understand. So none is free.
+    floor_s = 1e-9 + (statistics.mean(move.cost_s for move in moves) if moves else 0)
+    return sorted(moves, key=lambda move: move.harm / (move.cost_s + floor_s), reverse=True)
+
+
+def _out_of_reach(best: _Trial, min_cosine: float) -> PlanError:
+    pins = [node for node, device in best.plan.request.pins.items() if device != CpuDevice.name]
+    way_out = f"remove the pins on {listing(pins)}" if pins else "add a more precise device, such as cpu"
+    return PlanError(
+        f"No plan meets a cosine of {min_cosine:g}: the best reaches {best.cosine:.6f}. "
+        f"Lower the budget, or {way_out}."
+    )

@@ -1,0 +1,100 @@
+"""The error of each output and each layer of a plan."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from partita.graph.errors import PlanError
+from partita.graph.ir import Array
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.planner import make_plan
+from partita.runtime.accuracy.difference import Difference, difference
+from partita.runtime.accuracy.probing import fitted_samples, layers_of, movable, probe, reference
+from partita.runtime.engine import Engine
+from partita.runtime.executor import Arrays
+
+DRIFT_COSINE = 0.999
+
+
+@dataclass(frozen=True)
+class LayerError:
+    value: str
+    nodes: tuple[str, ...]
+    device: str
+    total: Difference
+    """With all that came before."""
+    own: Difference
+    """What the layer adds."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Each figure is the worst over the samples."""
+
+    samples: int
+    outputs: Mapping[str, Difference]
+    layers: tuple[LayerError, ...]
+    rejected: Mapping[str, str]
+    """Why a device gave a node up, as for an overflow, by the node's name and the earliest first."""
+
+    @property
+    def first_drift(self) -> LayerError | None:
+        return next((layer for layer in self.layers if layer.total.cosine < DRIFT_COSINE), None)
+
+
+def check(
+    plan: Plan,
+    batches: Iterable[Mapping[str, Array]],
+    *,
+    on_layers: Callable[[Arrays, Arrays], object] | None = None,
+) -> Accuracy:
+    """Run batches of one shape through the plan, and through onnxruntime in fp32.
+
+    `on_layers` gets every layer's output from each of the two, for one batch after another.
+    """
+    if not isinstance(plan, Plan):
+        raise PlanError(f"check takes the plan that partita.partition returns, not {type(plan).__name__}.")
+    graph, samples = fitted_samples(plan.request.graph, batches)
+    if graph.input_shapes != plan.graph.input_shapes:
+        plan = make_plan(plan.request, graph)
+    totals: dict[str, Difference] = defaultdict(Difference)
+    own: dict[str, Difference] = defaultdict(Difference)
+    for item in probe(plan, samples):
+        for name, alone in item.alone.items():
+            totals[name] = totals[name].worse(difference(item.found[name], item.right[name]))
+            own[name] = own[name].worse(difference(item.found[name], alone))
+        if on_layers is not None:
+            on_layers(item.found, item.right)
+    layers = tuple(
+        LayerError(name, group.names, item.plan.placement[group.nodes[-1].name], totals[name], own[name])
+        for group in layers_of(plan)
+        for name in group.nodes[-1].writes
+    )
+    exclusions, order = item.plan.request.exclusions, {node.name: i for i, node in enumerate(graph.nodes)}
+    new = sorted(exclusions.keys() - plan.request.exclusions.keys(), key=lambda key: (order[key[1]], key))
+    rejected = {node: f"on {device}, {exclusions[device, node]}" for device, node in new}
+    # Showing the layers keeps them from being fused, so the outputs come from the plan as it really runs.
+    session = reference(plan.graph)
+    outputs, _ = output_errors(movable(item.plan, plan.graph), samples, [session.run(x) for x in samples])
+    return Accuracy(
+        len(samples), {name: worst(x[name] for x in outputs) for name in graph.outputs}, layers, rejected
+    )
+
+
+def output_errors(
+    plan: Plan, samples: Sequence[Arrays], right: Sequence[Arrays]
+) -> tuple[list[dict[str, Difference]], Plan]:
+    """For each sample, and the one plan that gave them all. If a node has to move, they are run again."""
+    with Engine(plan) as engine:
+        while True:
+            plan, pairs = engine.plan, zip(engine.map(samples), right, strict=True)
+            errors = [
+                {name: difference(ours[name], x) for name, x in theirs.items()} for ours, theirs in pairs
+            ]
+            if engine.plan is plan:
+                return errors, plan
+
+
+def worst(differences: Iterable[Difference]) -> Difference:
+    return reduce(Difference.worse, differences, Difference())

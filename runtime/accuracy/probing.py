@@ -1,0 +1,97 @@
+"""Running a plan so that every layer's output can be seen. A layer is a group that a device runs as one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from partita.devices.cpu.cores import usable_cores
+from partita.devices.cpu.device import CpuDevice
+from partita.graph.errors import InputError
+from partita.graph.evaluate import Session
+from partita.graph.ir import Graph, Node, unique_name
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.planner import make_plan
+from partita.graph.partition.segment import Group
+from partita.graph.passes.bind_shapes import bind_shapes
+from partita.runtime.batches import accept_batch
+from partita.runtime.engine import Engine
+from partita.runtime.executor import Arrays
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One batch's values by name."""
+
+    found: Arrays
+    right: Arrays
+    """By fp32 throughout."""
+    alone: Arrays
+    """By fp32, from the inputs that the plan gave each layer. What `found` adds to it is the layer's own."""
+    plan: Plan
+    """As it ran, which is without the nodes that a device has rejected."""
+
+
+def fitted_samples(graph: Graph, batches: Iterable[object]) -> tuple[Graph, list[Arrays]]:
+    """Checked copies of the batches, and the graph with its open sizes fixed by them."""
+    if isinstance(batches, dict | str) or not isinstance(batches, Iterable):
+        raise InputError(
+            f"Samples are a list of batches, each a dict of arrays, not {type(batches).__name__}."
+        )
+    samples = []
+    for batch in batches:
+        samples.append(accept_batch(graph, batch))
+        if graph.input_shapes is None:
+            tensors = [name for name in graph.inputs if graph.values[name].dtype is not None]
+            graph = bind_shapes(graph, {name: samples[0][name].shape for name in tensors})
+    if not samples:
+        raise InputError("There are no samples. Give at least one batch.")
+    return graph, samples
+
+
+def reference(graph: Graph) -> Session:
+    return Session(graph, threads=usable_cores())
+
+
+def movable(plan: Plan, graph: Graph) -> Plan:
+    """The same choices for `graph`, but a node that a device rejects moves, whatever the pins say."""
+    devices = plan.request.all_devices
+    devices += (CpuDevice(),) * all(device.name != CpuDevice.name for device in devices)
+    freed = replace(plan.request, devices=devices, fallback=None, pins={}, max_latency_s=None)
+    return make_plan(replace(freed, graph=graph, kept=plan.kept), graph)
+
+
+def layers_of(plan: Plan) -> list[Group]:
+    position = {node: index for index, node in enumerate(plan.graph.nodes)}
+    groups = (group for segment in plan.segments for group in segment.groups)
+    shown = (
+        group for group in groups if all(plan.graph.values[name].is_native for name in group.nodes[-1].writes)
+    )
+    return sorted(shown, key=lambda group: position[group.nodes[-1]])
+
+
+def probe(plan: Plan, samples: Sequence[Arrays]) -> Iterator[Probe]:
+    layers, graph = layers_of(plan), plan.graph
+    names = [name for group in layers for name in group.nodes[-1].writes]
+    shown = replace(graph, outputs=tuple(dict.fromkeys((*graph.outputs, *names))))
+    severed, twins = sever(graph, names)
+    whole, each = (
+        reference(shown),
+        reference(replace(severed, outputs=tuple(twins.values()) or graph.outputs)),
+    )
+    with Engine(movable(plan, shown)) as engine:
+        for inputs in samples:
+            found = engine.run(inputs)
+            alone = each.run(inputs | {name: found[name] for name in names})
+            yield Probe(found, whole.run(inputs), {name: alone[twins[name]] for name in names}, engine.plan)
+
+
+def sever(graph: Graph, names: Sequence[str]) -> tuple[Graph, dict[str, str]]:
+    """Make these values inputs. What their nodes compute goes by new names, which are returned too."""
+    taken = set(graph.values)
+    twins = {name: unique_name(f"{name} alone", taken) for name in names}
+
+    def renamed(node: Node) -> Node:
+        return replace(node, outputs=tuple(twins.get(name, name) for name in node.outputs))
+
+    values = {twin: replace(graph.values[name], name=twin) for name, twin in twins.items()}
+    nodes, inputs = tuple(map(renamed, graph.nodes)), (*graph.inputs, *names)
+    return replace(graph, nodes=nodes, inputs=inputs, values={**graph.values, **values}), twins

@@ -1,0 +1,54 @@
+"""Saving a plan, and running it later with no search."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from partita.devices.profile import Profile
+from partita.devices.registry import device_of_profile
+from partita.graph.errors import PlanError, listing
+from partita.graph.files import write_whole
+from partita.graph.ir import Graph
+from partita.graph.partition.device import Device
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.plan_file import plan_text, read_plan
+from partita.graph.passes.bind_shapes import bind_shapes
+from partita.runtime.planning import open_request, settle
+
+
+def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
+    """Write where each node runs. The file includes the profile of each device that has one."""
+    if not isinstance(plan, Plan):
+        raise PlanError(
+            f"save_plan takes the plan that partita.partition returns, not {type(plan).__name__}."
+        )
+    profiles = {
+        device.name: profile.table
+        for device in plan.request.devices
+        if isinstance(profile := getattr(device, "profile", None), Profile)
+    }
+    write_whole(Path(path), plan_text(plan, profiles))
+
+
+def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[Device] = ()) -> Plan:
+    """The saved plan, if it was made for this model. Its nodes count as pinned.
+
+    The file knows devices by name. `devices` stand for those of the same name, as a `PacedDevice` must.
+    """
+    if not isinstance(graph, Graph):
+        raise PlanError(f"load_plan takes the graph that partita.load returns, not {type(graph).__name__}.")
+    saved, given = read_plan(Path(path)), {device.name: device for device in devices}
+    saved.check_model(graph)
+    wanted = [
+        given.get(name)
+        or (device_of_profile(Profile({**table, "name": name}, Path(path))) if table else name)
+        for name, table in saved.devices.items()
+    ]
+    request = open_request(graph, wanted, saved.fallback, saved.objective)
+    named = {name for homes in saved.kept.homes.values() for name in homes}
+    if unknown := named - {device.name for device in request.all_devices}:
+        raise PlanError(f"The plan {path} uses {listing(sorted(unknown))}, which its list of devices lacks.")
+    pins = {node: homes[0] for names, homes in saved.kept.homes.items() for node in names}
+    request = replace(request, pins=pins, exclusions=saved.exclusions, kept=saved.kept)
+    return settle(request, graph if graph.input_shapes else bind_shapes(graph, saved.shapes))
