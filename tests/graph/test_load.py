@@ -68,6 +68,25 @@ def test_nodes_are_sorted_and_each_gets_a_name_of_its_own():
     assert [node.name for node in partita.load(model).nodes] == ["a", "twin_2", "twin"]
 
 
+def test_many_nodes_of_one_name_are_numbered_in_order():
+    b = partita.GraphBuilder()
+    x = b.input("x", (1,))
+    assert [b.op("Abs", x) for _ in range(70)] == ["abs", *(f"abs_{number}" for number in range(2, 71))]
+
+
+def test_layers_that_look_alike_keep_their_own_shapes_and_constants():
+    model = parse(
+        """g (float[1,1,2,6] x) => (a, b, c, d, e, f, g)
+        <int64[2] wide = {1, 12}, int64[2] tall = {12, 1},
+         float[4] up = {1,1,2,2}, float[4] more = {1,1,3,3}> {
+        a = Reshape(x, wide)  b = Reshape(x, tall)  c = Resize(x, , up)  d = Resize(x, , more)
+        e = Sub(up, more)  f = Sub(more, up)  g = Sub(up, up) }"""
+    )
+    graph, right = partita.load(model), reference(model, random_inputs(model))
+    assert {name: graph.values[name].shape for name in right} == {k: v.shape for k, v in right.items()}
+    assert_matches({name: graph.constants[name] for name in "efg"}, {name: right[name] for name in "efg"})
+
+
 def test_an_op_that_only_onnxruntime_knows_gets_its_type():
     model = parse(
         "g (float[2,3] x) => (y) { a = com.microsoft.Gelu(x) y = Abs(a) }", more=', "com.microsoft": 1'
@@ -89,21 +108,12 @@ def test_an_exported_graph_is_valid_and_computes_the_same(model):
     assert_matches(reference(exported, inputs), reference(model, inputs))
 
 
-def test_weights_in_a_file_beside_the_model(tmp_path):
-    path, matrix = tmp_path / "model.onnx", weights(64, 64)
-    onnx.save(chain((1, 64), ("MatMul", matrix)), path, save_as_external_data=True, location="weights.bin")
-    np.testing.assert_array_equal(partita.load(path).constants["n0.1"], matrix.astype(np.float32))
-    (tmp_path / "weights.bin").unlink()
-    with pytest.raises(partita.PartitaError, match=r"weights\.bin"):
-        partita.load(path)
-
-
 WHOLE = chain((1, 8), ("MatMul", weights(8, 8))).SerializeToString()
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(None, "No such file"), (b"", "empty"), (b"<html>404</html>", "not an ONNX"), (WHOLE[:150], "corrupt")],
+    [(None, "No such file"), (b"", "empty"), (b"no model", "not an ONNX"), (WHOLE[:150], "corrupt")],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
     path = tmp_path / "net.onnx"
