@@ -31,10 +31,18 @@ def find_program(path: Path) -> Path | None:
     return path if _is_program(path) else None
 
 
+def model_files(path: Path) -> list[Path]:
+    """`path`, and the files that it stands for if it is a Paddle model."""
+    with contextlib.suppress(ModelError, OSError):  # loading reports these
+        if program := find_program(path):
+            return [path, program, _weights_beside(program)]
+    return [path]
+
+
 def model_name(program: Path) -> str:
     """Exports nearly all have the same file name, so the folder's says more."""
     is_usual = program.stem in ("inference", *_OLD_NAMES)
-    return (is_usual and program.absolute().parent.name) or program.stem
+    return (is_usual and program.parent.resolve().name) or program.stem
 
 
 def read_paddle(program: Path) -> onnx.ModelProto:
@@ -64,22 +72,18 @@ def _is_program(path: Path) -> bool:
     if not path.is_file():
         return False
     if path.suffix == ".json":  # exports come with other JSON files, such as config.json
-        return _weights_beside(path).exists() or (
-            path.stat().st_size > 0 and b'"base_code"' in read_head(path)
-        )
+        is_marked = path.stat().st_size > 0 and b'"base_code"' in read_head(path)
+        return is_marked or _weights_beside(path).exists()
     return path.suffix == ".pdmodel" or (path.name in _OLD_NAMES and _weights_beside(path).exists())
 
 
 def _only_program(folder: Path, programs: list[Path]) -> Path:
     if not programs:
         others = [path.name for path in sorted(folder.glob("*.onnx"))]
+        way_out = f"For ONNX, give the file: {listing(others)}" if others else "Give the model's own folder"
         raise ModelError(
             f"The folder {folder} has no Paddle program (.pdmodel or .json, named like its .pdiparams). "
-            + (
-                f"For ONNX, give the file: {listing(others)}."
-                if others
-                else "Give the model's own folder or file."
-            )
+            f"{way_out}."
         )
     if len({path.stem for path in programs}) > 1:
         names = listing(path.name for path in programs)
