@@ -1,31 +1,49 @@
-"""Trying a new bmodel against the CPU.
+"""Trying a new bmodel against the CPU, since Sophgo's compiler can succeed and give wrong numbers."""
 
-Sophgo's compiler can succeed and give wrong numbers. On a BM1688, for one, an output that only reshapes
-an input is left unwritten if the segment computes anything else.
-"""
+from collections.abc import Mapping
 
 import numpy as np
 
+from partita.devices.bm.compiler import Fault
 from partita.graph.evaluate import Session
+from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Executable
-from partita.graph.partition.segment import Segment
 
-# Relative to the largest output. Far above rounding: the faults seen were all over 0.4.
+# Relative to the largest output, and far above rounding.
 _TOLERANCE = {"f32": 1e-3, "f16": 0.1, "bf16": 0.2}
 _SMALLEST_SCALE = 1e-2
 
 
-def disagreement(executable: Executable, segment: Segment, precision: str) -> str | None:
-    """How the executable differs from onnxruntime on one seeded input, or None if it agrees."""
-    rng = np.random.default_rng(0)
-    inputs = {
-        name: rng.standard_normal(segment.model.values[name].dims, np.float32) for name in segment.inputs
-    }
-    found = executable.collect(executable.dispatch(executable.prepare(inputs)))
-    for name, right in Session(segment.graph, optimise=False).run(inputs).items():
-        finite = np.isfinite(right)
-        scale = np.abs(right[finite]).max(initial=_SMALLEST_SCALE)
-        error = np.abs(found[name][finite] - right[finite]).max(initial=0) / scale
-        if not error <= _TOLERANCE[precision]:
-            return f"on a trial input, the bmodel's {name!r} differs from the CPU's"
-    return None
+class Trial:
+    """One seeded input to a segment."""
+
+    def __init__(self, graph: Graph) -> None:
+        rng = np.random.default_rng(0)
+        self._graph = graph
+        self._inputs = {
+            name: rng.standard_normal(graph.values[name].dims, np.float32) for name in graph.inputs
+        }
+        if any(node.op in ("Sqrt", "Log", "Pow", "Div", "Reciprocal") for node in graph.nodes) and not all(
+            np.isfinite(array).all() for array in self._values(graph.outputs).values()
+        ):
+            self._inputs = {name: np.asarray(np.abs(array) + 0.5) for name, array in self._inputs.items()}
+
+    def check(self, executable: Executable, part: Graph, precision: str) -> None:
+        """Raise `Fault` unless `executable` computes `part`, which is the segment or some of its nodes."""
+        values = self._values((*part.inputs, *part.outputs))
+        found = executable.collect(
+            executable.dispatch(executable.prepare({name: values[name] for name in part.inputs}))
+        )
+        for name in part.outputs:
+            finite = np.isfinite(values[name])
+            right = values[name][finite]
+            error = np.abs(found[name][finite] - right).max(initial=0) / np.abs(right).max(
+                initial=_SMALLEST_SCALE
+            )
+            if not error <= _TOLERANCE[precision]:
+                raise Fault("on a trial input, the bmodel differs from the CPU")
+
+    def _values(self, names: tuple[str, ...]) -> Mapping[str, Array]:
+        computed = [name for name in names if name not in self._inputs]
+        session = Session(self._graph.subgraph(self._graph.nodes, computed), optimise=False)
+        return self._inputs | session.run(self._inputs)

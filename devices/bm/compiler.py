@@ -1,53 +1,81 @@
-"""Running Sophgo's compiler, `tpuc-opt`, on a segment."""
+"""Running Sophgo's compiler, `tpuc-opt`, on a module."""
 
+import hashlib
 import os
 import re
+import shutil
 import signal
 import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from partita.devices.bm import toolchain
-from partita.devices.bm.bridges import bridge
-from partita.devices.bm.subgraph import WEIGHTS_FILE, Subgraph
+from partita.devices.bm.module import WEIGHTS_FILE, Module
 from partita.devices.bm.targets import Target
-from partita.graph.errors import DeviceError, NodesRejected, brief
-from partita.graph.partition.segment import Segment
+from partita.graph.errors import DeviceError, brief
 
 _BMODEL = "net.bmodel"
+_PROFILES = ("compiler_profile_0.txt", "_0.dat")  # the second is the BM1684's
 _LOADER_FAILED = 127
+_LONGEST_STEP_S = 3600
+_FULL_BYTES = 1 << 20
+_INTERRUPTED = "Sophgo's compiler was interrupted."
+# Has Linux kill the compiler when we end (prctl 1 is PR_SET_PDEATHSIG), and dump no core when it aborts.
+_TETHER = (
+    "import ctypes, os, resource, sys; ctypes.CDLL(None).prctl(1, 9); "
+    "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+    "os.getppid() == int(sys.argv[1]) and os.execv(sys.argv[2], sys.argv[2:])"
+)
 
 
-def compile_bmodel(segment: Segment, target: Target, network: str, folder: Path) -> Path:
-    """Build a bmodel in `folder`, which also gets the compiler's many side files."""
-    net = Subgraph(segment.model, segment.inputs)
-    for node in segment.nodes:
-        bridge(net, node)
-    (folder / "top.mlir").write_text(net.to_mlir(network, segment.outputs))
-    weights: dict[str, Any] = {name: np.ascontiguousarray(w, np.float32) for name, w in net.weights.items()}
-    np.savez(folder / WEIGHTS_FILE, **weights)
-    root = toolchain.home()
-    for arguments in _steps(target):
-        run = subprocess.run(
-            [root / "bin/tpuc-opt", *arguments],
-            cwd=folder,
-            env=os.environ | {"TPUC_ROOT": str(root)},  # code generation aborts without it
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        if run.returncode == _LOADER_FAILED:
-            raise DeviceError(f"Sophgo's compiler cannot start on this system: {_complaint(run)}")
-        if run.returncode in (-signal.SIGINT, -signal.SIGTERM):
-            raise DeviceError("Sophgo's compiler was interrupted.")
-        if run.returncode:
-            reason = f"Sophgo's compiler failed ({_complaint(run)})"
-            raise NodesRejected(segment.device, (node.name for node in segment.nodes), reason)
-    return folder / _BMODEL
+class Fault(Exception):
+    """The toolchain cannot build these layers, or builds them wrong. Trying again would not help."""
+
+
+@dataclass(frozen=True)
+class Bmodel:
+    key: str
+    content: bytes = field(repr=False)
+
+    @property
+    def network(self) -> str:
+        return _network(self.key)
+
+
+def key_of(module: Module) -> str:
+    """A digest of all that the compiler is given. Its output would not do: two compiles differ."""
+    ops = [node.op for node in module.graph.nodes]  # a verdict counts nodes, and not each adds a layer
+    digest = hashlib.sha256(
+        repr((toolchain.VERSION, _steps(module.target), ops, module.text("net"))).encode()
+    )
+    for array in module.weights.values():
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def compile_bmodel(module: Module, stop: threading.Event | None = None) -> tuple[Bmodel, float | None]:
+    """The bmodel, and the compiler's own estimate of its time in seconds. Setting `stop` ends the work."""
+    key = key_of(module)
+    with tempfile.TemporaryDirectory(prefix="partita-bm-") as scratch:
+        folder = Path(scratch)
+        (folder / "top.mlir").write_text(module.text(_network(key)))
+        np.savez(folder / WEIGHTS_FILE, **module.weights)
+        for arguments in _steps(module.target):
+            _run(arguments, folder, stop or threading.Event())
+        profile = b"".join(path.read_bytes()[-500:] for name in _PROFILES for path in folder.glob(name))
+        estimate = re.search(rb"runtime: *([\d.]+) *ms", profile)
+        return Bmodel(key, (folder / _BMODEL).read_bytes()), float(estimate[1]) / 1e3 if estimate else None
+
+
+def _network(key: str) -> str:
+    """The runtime knows a bmodel by the name that is compiled into it, and ignores a name that it has."""
+    return f"net_{key[:32]}"
 
 
 def _steps(target: Target) -> list[list[str]]:
@@ -63,11 +91,52 @@ def _steps(target: Target) -> list[list[str]]:
         ["top.mlir", "--shape-infer", "--canonicalize", "--extra-optimize", "-o", "opt.mlir"],
         ["opt.mlir", f"--processor-assign={assign}", *lower.split(), "-o", "tpu.mlir"],
         ["tpu.mlir", *place.split(), "-o", "final.mlir"],
-        ["final.mlir", f"--codegen=model_file={_BMODEL}", "-o", os.devnull],
+        ["final.mlir", f"--codegen=model_file={_BMODEL}", "-o", "/dev/null"],
     ]
 
 
-def _complaint(run: subprocess.CompletedProcess[str]) -> str:
-    """The line that says what went wrong. The rest is chatter and a stack dump."""
-    telling = re.search(r"(?i)(error\b|assert|not implemented).*", run.stdout)
-    return brief(telling[0], 200) if telling else f"status {run.returncode}"
+def _run(arguments: list[str], folder: Path, stop: threading.Event) -> None:
+    root, log, deadline = toolchain.home(), folder / "compiler.log", time.monotonic() + _LONGEST_STEP_S
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            [sys.executable, "-ISc", _TETHER, str(os.getpid()), root / "bin/tpuc-opt", *arguments],
+            cwd=folder,
+            # Code generation crashes without the two roots, and leaves files in the home folder.
+            env=os.environ | {"TPUC_ROOT": str(root), "PPL_PROJECT_ROOT": str(root), "HOME": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        ) as process,
+    ):
+        try:
+            while process.poll() is None:
+                if stop.wait(0.01):
+                    raise DeviceError(_INTERRUPTED)
+                if time.monotonic() > deadline:
+                    raise DeviceError(f"Sophgo's compiler did not finish in {_LONGEST_STEP_S} s.")
+        finally:
+            process.kill()
+    said = log.read_text(errors="replace")
+    if "ppl jit call failed" in said:  # it exits with 0, and leaves the layer out
+        raise Fault("a layer needs Sophgo's PPL compiler, which Partita does not install")
+    if process.returncode:
+        raise _failure(process.returncode, said, folder)
+
+
+def _failure(status: int, said: str, folder: Path) -> Exception:
+    """A `Fault` is remembered, so whatever may be this machine's doing is a `DeviceError`."""
+    # The rest is chatter and a stack dump.
+    telling = re.search(r"(?i)(error:|error while|assert|not implemented|unreachable).*", said)
+    complaint = brief(telling[0], 200) if telling else f"status {status}"
+    if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) or "KeyboardInterrupt" in said:
+        return DeviceError(_INTERRUPTED)
+    if status == _LOADER_FAILED or said.startswith("Traceback"):
+        return DeviceError(f"Sophgo's compiler cannot start on this system: {complaint}")
+    if status == -signal.SIGKILL or re.search("bad_alloc|out of memory", said):
+        return DeviceError("Sophgo's compiler was killed, or ran out of memory. Free some, and try again.")
+    if shutil.disk_usage(folder).free < _FULL_BYTES:
+        return DeviceError(
+            f"Sophgo's compiler ran out of space in {folder.parent}. TMPDIR names another folder."
+        )
+    return Fault(f"Sophgo's compiler failed ({complaint})")

@@ -1,10 +1,15 @@
-"""`bm:sim` and `bm:emu`, each optionally followed by `:CHIP` or `:CHIP:PRECISION`."""
+"""`bm:0`, `bm:sim` and `bm:emu`, each optionally followed by `:CHIP` or `:CHIP:PRECISION`."""
 
-from partita.devices.bm import targets, toolchain
+import math
+import re
+
+from partita.devices.bm import cost, libraries
 from partita.devices.bm.bridges import bridge
+from partita.devices.bm.builder import Builder
 from partita.devices.bm.emulator import RoundingExecutable
-from partita.devices.bm.executable import BmodelExecutable
+from partita.devices.bm.overflow import OverflowWatch
 from partita.devices.bm.subgraph import Subgraph
+from partita.devices.bm.targets import CHIP_IDS, PRECISIONS, Target
 from partita.devices.bm.worker import Worker
 from partita.devices.cpu.device import HostExecutable
 from partita.graph.errors import DeviceError
@@ -13,29 +18,48 @@ from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
 
 
+def cards() -> list[str]:
+    """The device names of the cards that Sophgo's driver has found."""
+    return [f"bm:{index}" for index in libraries.card_indices()]
+
+
 class BmDevice(Device):
-    """Both kinds ask the same bridges and the same cost model, so they get the same plan."""
+    """A card, Sophgo's simulator or the host. All ask the same bridges and costs, so they get the same plan.
 
-    launch_s = targets.LAUNCH_S
+    With `check`, each new bmodel is tried once against the CPU. `timeout_s` is how long the runtime may take
+    over a call before it counts as hung: by default a minute, and more for large work.
+    """
 
-    def __init__(self, name: str) -> None:
-        _, kind, *target = name.lower().split(":", 3)
-        if kind.isdigit():
-            raise DeviceError(f"{name}: Partita does not drive Sophgo cards. Use bm:sim or bm:emu.")
-        self.name, self._target = name, targets.Target(*target)
+    launch_s = cost.LAUNCH_S
+
+    def __init__(self, name: str, *, check: bool = True, timeout_s: float | None = None) -> None:
+        if not (match := re.fullmatch(r"bm:(sim|emu|\d+)(?::([^:]*)(?::(.*))?)?", name.lower())):
+            raise DeviceError(
+                f"{name!r} is not a BM device. Name one as in bm:0, bm:sim or bm:emu:bm1684x:f16."
+            )
+        if timeout_s is not None and not 0 < timeout_s < math.inf:
+            raise DeviceError(f"{name}: timeout_s must be a number of seconds above 0, not {timeout_s!r}.")
+        kind, *parts = (part for part in match.groups() if part is not None)
+        self.name, self.target, self._builder = name, Target(*parts), None
         if kind == "emu":
-            self._worker = None
-            self.simulation = f"the host computes what a {self._target} would take, with no toolchain"
-        elif problem := toolchain.problem():
-            raise DeviceError(f"{name}: {problem}")
-        else:
-            self._worker = Worker(self._target.chip)
-            self.simulation = f"Sophgo's compiler and runtime, on their {self._target} simulator"
+            self.simulation = f"the host computes what a {self.target} would take, with no toolchain"
+            return
+        try:
+            if kind == "sim":
+                worker = Worker(libraries.of_simulator(self.target.chip), timeout_s)
+                self.simulation = f"Sophgo's compiler and runtime, on their {self.target} simulator"
+            else:
+                worker = Worker(libraries.of_card(int(kind)), timeout_s)
+                self.target = _target_of_card(worker, self.target if parts else None)
+        except DeviceError as error:
+            raise DeviceError(f"{name}: {error}") from error
+        self._builder = Builder(name, self.target, worker, check)
 
     def offer(self, graph: Graph) -> Offer:
         def groups_from(node: Node) -> list[Group]:
-            bridge(Subgraph(graph, graph.variables(node)), node)
-            return [Group((node,), self._target.node_s(graph, node))]
+            net = Subgraph(graph, graph.variables(node), self.target)
+            bridge(net, node)
+            return [Group((node,), cost.layers_s(net.layers, self.target))]
 
         return Offer.collect(graph, groups_from)
 
@@ -43,11 +67,29 @@ class BmDevice(Device):
         return Format(memory=self.name)  # a bmodel's ports are fp32 in every precision
 
     def transfer_s(self, nbytes: int) -> float:
-        return targets.transfer_s(nbytes)
+        return cost.transfer_s(nbytes, self.target)
 
     def compile(self, segment: Segment) -> Executable:
-        if self._worker is not None:
-            return BmodelExecutable(segment, self._target, self._worker)
-        if self._target.precision == "f32":
-            return HostExecutable(segment.graph)
-        return RoundingExecutable(segment, self._target.precision)
+        precision = self.target.precision
+        if self._builder is None:
+            return (
+                HostExecutable(segment.graph)
+                if precision == "f32"
+                else RoundingExecutable(segment.graph, self.name, precision)
+            )
+        executable = self._builder.build(segment.graph)
+        if precision == "f16":
+            return OverflowWatch(executable, segment.graph, self.name, first_batch=self._builder.check)
+        return executable
+
+    def interrupt(self) -> None:
+        if self._builder is not None:
+            self._builder.interrupt()
+
+
+def _target_of_card(worker: Worker, named: Target | None) -> Target:
+    if (chip := CHIP_IDS.get(number := worker.chip_id())) is None:
+        raise DeviceError(f"its chip ({number:#x}) is none of {', '.join(PRECISIONS)}.")
+    if named and named.chip != chip:
+        raise DeviceError(f"the card is a {chip}, not a {named.chip}. Name that chip, or none.")
+    return named or Target(chip)

@@ -8,30 +8,29 @@ import onnx
 
 from partita.graph.errors import NodesRejected
 from partita.graph.evaluate import Session
-from partita.graph.ir import Array, Node
+from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Executable
-from partita.graph.partition.segment import Segment
 
 _ELEMENT_TYPES = {"f16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 
 
 class RoundingExecutable(Executable):
-    def __init__(self, segment: Segment, precision: str) -> None:
-        self._segment, self._precision = segment, precision
+    def __init__(self, graph: Graph, device: str, precision: str) -> None:
+        self._graph, self._device, self._precision = graph, device, precision
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(_ELEMENT_TYPES[precision])
         constants = {
             name: self._round(array) if array.dtype == np.float32 else array
-            for name, array in segment.graph.constants.items()
+            for name, array in graph.constants.items()
         }
-        graph = replace(segment.graph, constants=constants)
+        graph = replace(graph, constants=constants)
         self._sessions = {node: Session(graph.subgraph([node], node.writes)) for node in graph.nodes}
 
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
         tensors = dict(prepared)
         for node, session in self._sessions.items():
-            inputs = {name: self._stored(node, tensors[name]) for name in self._segment.graph.variables(node)}
+            inputs = {name: self._stored(node, tensors[name]) for name in self._graph.variables(node)}
             tensors.update((name, self._stored(node, array)) for name, array in session.run(inputs).items())
-        return {name: tensors[name] for name in self._segment.outputs}
+        return {name: tensors[name] for name in self._graph.outputs}
 
     def _round(self, array: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -40,5 +39,5 @@ class RoundingExecutable(Executable):
     def _stored(self, node: Node, array: Array) -> Array:
         rounded = self._round(array)
         if (np.isinf(rounded) & np.isfinite(array)).any():
-            raise NodesRejected(self._segment.device, [node.name], f"a value overflows {self._precision}")
+            raise NodesRejected(self._device, [node.name], f"a value overflows {self._precision}")
         return rounded

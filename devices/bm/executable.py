@@ -1,79 +1,63 @@
-"""A segment as a bmodel, loaded in the worker."""
+"""A module's bmodel, loaded in the worker."""
 
-import mmap
-import os
-import tempfile
-import weakref
+import contextlib
 from collections.abc import Mapping
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 
-from partita.devices.bm.check import disagreement
-from partita.devices.bm.compiler import compile_bmodel
-from partita.devices.bm.targets import Target
-from partita.devices.bm.worker import Worker
-from partita.graph.errors import NodesRejected
+from partita.devices.bm.compiler import Bmodel, Fault
+from partita.devices.bm.module import Module
+from partita.devices.bm.worker import Block, Worker
 from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
-from partita.graph.partition.segment import Segment
+from partita.graph.work import bytes_moved, multiply_adds
 
-
-class _Block:
-    """Shared memory for one batch. It has no name, so it cannot outlive the processes that hold it."""
-
-    def __init__(self, nbytes: int) -> None:
-        self.descriptor = os.memfd_create("partita-bm")
-        weakref.finalize(self, os.close, self.descriptor)
-        os.ftruncate(self.descriptor, nbytes)
-        self.memory = mmap.mmap(self.descriptor, nbytes)
+# Seconds for each multiply-add and byte: over ten times what the slowest simulator was seen to take.
+_SIMULATOR_PATIENCE_S = {"f32": 2e-7, "f16": 4e-6, "bf16": 4e-6}
 
 
 class BmodelExecutable(Executable):
-    def __init__(self, segment: Segment, target: Target, worker: Worker) -> None:
-        self._segment, self._worker = segment, worker
-        self._values = {name: segment.model.values[name] for name in (*segment.inputs, *segment.outputs)}
-        *starts, self._nbytes = accumulate((value.nbytes for value in self._values.values()), initial=0)
-        self._offsets = dict(zip(self._values, starts, strict=True))
-        self._spare: list[_Block] = []
-        self._network = worker.acquire()
-        try:
-            if reason := self._load(target) or disagreement(self, segment, target.precision):
-                raise NodesRejected(segment.device, (node.name for node in segment.nodes), reason)
-        except BaseException:
-            self.close()
-            raise
+    """Each batch in flight has a block of its own, so one is filled while another runs."""
 
-    def prepare(self, inputs: Mapping[str, Array]) -> _Block:
-        block = self._spare.pop() if self._spare else _Block(self._nbytes)
+    def __init__(self, module: Module, bmodel: Bmodel, worker: Worker) -> None:
+        graph = module.graph
+        self._bmodel, self._worker, self._holders, self._values = bmodel, worker, module.holders, graph.values
+        names = (*graph.inputs, *module.outputs)
+        *starts, self._nbytes = accumulate((graph.values[name].nbytes for name in names), initial=0)
+        self._offsets = dict(zip(names, starts, strict=True))
+        self._ports = [self._offsets[name] for name in (*module.inputs, *module.outputs)]
+        self._spare: list[Block] = []
+        work = sum(multiply_adds(graph, node) + bytes_moved(graph, node) for node in graph.nodes)
+        self._extra_s = (
+            work * _SIMULATOR_PATIENCE_S[module.target.precision] if worker.libraries.simulated else 0
+        )
+        sizes = [[graph.values[name].size for name in side] for side in (module.inputs, module.outputs)]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(worker.used_for(bmodel.network))
+            # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
+            if worker.load(bmodel) != sizes:
+                raise Fault("Sophgo's compiler changed the segment's inputs or outputs")
+            self._use = stack.pop_all()
+
+    def prepare(self, inputs: Mapping[str, Array]) -> Block:
+        block = self._spare.pop() if self._spare else Block(self._nbytes)
         for name, array in inputs.items():
-            self._view(block, name)[...] = array
+            self._view(block, name, name)[...] = array
         return block
 
-    def dispatch(self, prepared: _Block) -> _Block:
-        self._worker.call("run", self._network, list(self._offsets.values()), memory=prepared.descriptor)
+    def dispatch(self, prepared: Block) -> Block:
+        self._worker.run(self._bmodel, self._ports, prepared, self._extra_s)
         return prepared
 
-    def collect(self, finished: _Block) -> Mapping[str, Array]:
-        outputs = {name: self._view(finished, name).copy() for name in self._segment.outputs}
+    def collect(self, finished: Block) -> Mapping[str, Array]:
+        outputs = {name: self._view(finished, name, holder).copy() for name, holder in self._holders.items()}
         self._spare.append(finished)
         return outputs
 
     def close(self) -> None:
         self._spare.clear()
-        self._worker.release()
+        self._use.close()
 
-    def _view(self, block: _Block, name: str) -> Array:
-        return np.ndarray(self._values[name].dims, np.float32, block.memory, self._offsets[name])
-
-    def _load(self, target: Target) -> str | None:
-        """Compile and load the bmodel. Returns what is wrong with its ports, if anything is."""
-        with tempfile.TemporaryDirectory(prefix="partita-bm-") as folder:
-            path = compile_bmodel(self._segment, target, self._network, Path(folder))
-            sizes = self._worker.call("load", self._network, str(path))
-        ports = self._segment.inputs, self._segment.outputs
-        # The compiler drops or merges ports without a word, and the runtime would write past our arrays.
-        if sizes != [[self._values[name].size for name in side] for side in ports]:
-            return "Sophgo's compiler changed the segment's inputs or outputs"
-        return None
+    def _view(self, block: Block, name: str, holder: str) -> Array:
+        return np.ndarray(self._values[name].dims, np.float32, block.memory, self._offsets[holder])

@@ -1,16 +1,12 @@
-"""The subgraph that bridges add layers to, and its text in the Top dialect of Sophgo's MLIR.
+"""The subgraph that bridges add layers to. A layer is an op of the Top dialect of Sophgo's MLIR."""
 
-Tensors are numbered, so no name from the model ever reaches the compiler.
-"""
-
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from partita.devices.bm.targets import Target
 from partita.graph.ir import Array, Graph, Node
-
-WEIGHTS_FILE = "weights.npz"
 
 
 @dataclass(frozen=True)
@@ -21,90 +17,77 @@ class Si32:
 
 
 Attribute = bool | int | float | str | Si32 | Sequence[int]
-Operand = str | Array | None
-"""A value's name, weights, or None for an operand that is left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """The result of one layer."""
+
+    layer: str
+    dims: tuple[int, ...]
+    operands: tuple["Tensor | None", ...] = field(default=(), repr=False)
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    weights: Array | None = None
+    """A constant's elements, in any shape: nothing is copied until the segment is compiled."""
+
+    @property
+    def source(self) -> "Tensor":
+        """The tensor whose elements this one only gives another shape, or else itself."""
+        viewed = self.operands[0] if self.layer == "Reshape" else None
+        return viewed.source if viewed else self
+
+
+Operand = str | Array | Tensor
+"""The name of one of the model's values, weights, or an earlier layer's result."""
 
 
 class Subgraph:
-    def __init__(self, graph: Graph, inputs: Iterable[str]) -> None:
-        self.graph = graph
-        self.weights: dict[str, Array] = {}
-        self._lines = ['%none = "top.None"() : () -> none loc(unknown)']
-        self._tensors: dict[str, tuple[str, str]] = {}  # reference and type, by value name
-        self._arguments = []
-        for index, name in enumerate(inputs):
-            dims = graph.values[name].dims
-            self._arguments.append(f"%arg{index}: {_type(dims)} loc(unknown)")
-            self._tensors[name] = self._emit("Input", [(f"%arg{index}", _type(dims))], dims, {})
+    def __init__(self, graph: Graph, inputs: Iterable[str], target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.inputs = {name: Tensor("Input", graph.values[name].dims or (1,)) for name in inputs}
+        self.values = dict(self.inputs)
+        self.layers: list[Tensor] = []
 
-    def add_layer(self, node: Node, layer: str, *operands: Operand, **attributes: Attribute) -> None:
-        """Add the layer that computes `node`'s output."""
-        dims = self.graph.values[node.outputs[0]].dims
-        self._tensors[node.outputs[0]] = self._emit(
-            layer, list(map(self._operand, operands)), dims, attributes
-        )
+    def add_layer(
+        self, node: Node, layer: str, /, *operands: Operand | None, **attributes: Attribute
+    ) -> None:
+        """Add the layer that computes `node`'s output. None or "" leaves an operand out."""
+        output = node.outputs[0]
+        self.define(output, self.layer(layer, self.dims(output), *operands, **attributes))
 
-    def to_mlir(self, network: str, outputs: Iterable[str]) -> str:
-        references, types = (
-            ", ".join(part) for part in zip(*map(self._tensors.__getitem__, outputs), strict=True)
+    def layer(
+        self, layer: str, dims: Sequence[int], /, *operands: Operand | None, **attributes: Attribute
+    ) -> Tensor:
+        """Add a layer whose result has the shape `dims`, as one step of several."""
+        tensors = tuple(
+            None if item is None or (isinstance(item, str) and not item) else self._tensor(item)
+            for item in operands
         )
-        return "\n".join(
-            [
-                f'module @{network} attributes {{module.chip = "ALL", module.platform = "ONNX", '
-                'module.state = "TOP_F32", module.top_run_mode = "STATIC", '
-                f'module.weight_file = "{WEIGHTS_FILE}"}} {{',
-                f"func.func @main({', '.join(self._arguments)}) -> ({types}) {{",
-                *self._lines,
-                f"return {references} : {types} loc(unknown)",
-                "} loc(unknown)",
-                "} loc(unknown)",
-            ]
-        )
+        self.layers.append(Tensor(layer, tuple(dims) or (1,), tensors, attributes))
+        return self.layers[-1]
 
-    def _operand(self, operand: Operand) -> tuple[str, str]:
-        if isinstance(operand, str) and operand:
+    def view(self, operand: Operand, dims: Sequence[int]) -> Tensor:
+        """The same elements in another shape."""
+        source, dims = self._tensor(operand).source, tuple(dims) or (1,)
+        if source.weights is not None:
+            return replace(source, dims=dims)
+        return source if source.dims == dims else self.layer("Reshape", dims, source, shape=dims)
+
+    def define(self, name: str, operand: Operand) -> None:
+        """Let the model's value `name` have these elements."""
+        self.values[name] = self.view(operand, self.dims(name))
+
+    def dims(self, operand: Operand) -> tuple[int, ...]:
+        """An operand's shape. The compiler has no scalars, so theirs is (1,)."""
+        if isinstance(operand, str):
+            return self.graph.values[operand].dims or (1,)
+        return self._tensor(operand).dims
+
+    def _tensor(self, operand: Operand) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        if isinstance(operand, str):
             if operand not in self.graph.constants:
-                return self._tensors[operand]
+                return self.values[operand]
             operand = self.graph.constants[operand]
-        if operand is None or isinstance(operand, str):
-            return "%none", "none"
-        # Each use gets a weight of its own, since the compiler rewrites weights in place.
-        array = np.atleast_1d(operand)
-        tensor = self._emit("Weight", [], array.shape, {})
-        self.weights[tensor[0].removeprefix("%")] = array
-        return tensor
-
-    def _emit(
-        self,
-        layer: str,
-        operands: list[tuple[str, str]],
-        dims: Sequence[int],
-        attributes: dict[str, Attribute],
-    ) -> tuple[str, str]:
-        name = f"t{len(self._lines)}"
-        references, types = (", ".join(operand[part] for operand in operands) for part in (0, 1))
-        settings = ", ".join(f"{key} = {_attribute(value)}" for key, value in attributes.items())
-        self._lines.append(
-            f'%{name} = "top.{layer}"({references}) {{{settings}}} : ({types}) -> {_type(dims)} loc("{name}")'
-        )
-        return f"%{name}", _type(dims)
-
-
-def _type(dims: Sequence[int]) -> str:
-    return f"tensor<{''.join(f'{size}x' for size in dims)}f32>"
-
-
-def _attribute(value: Attribute) -> str:
-    match value:
-        case bool():
-            return str(value).lower()
-        case int():
-            return f"{value} : i64"
-        case float():
-            return f"{value:.17e} : f64"
-        case str():
-            return f'"{value}"'
-        case Si32():
-            return f"{value.value} : si32"
-        case _:
-            return str(list(value))
+        return Tensor("Weight", np.shape(operand) or (1,), weights=np.asarray(operand))

@@ -1,83 +1,141 @@
 """Our end of the worker process."""
 
 import contextlib
-import itertools
 import json
+import mmap
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from pathlib import Path
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from partita.devices.bm import toolchain, worker_main
+from partita.devices.bm import worker_main
+from partita.devices.bm.compiler import Bmodel
+from partita.devices.bm.libraries import Libraries
 from partita.graph.errors import DeviceError
 
+PATIENCE_S = 60.0
 _LOG_BYTES_READ = 16_384
+_MOST_LOG_BYTES = 1 << 20
+_MOST_UNUSED = 8
+
+
+class WorkerFailed(DeviceError):
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message)
+        self.status = status
+        """The exit status, or None if the worker had not ended by itself."""
+
+
+class Block:
+    """Shared memory. It has no name, so it cannot outlive the processes that hold it."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.descriptor = os.memfd_create("partita-bm")
+        weakref.finalize(self, os.close, self.descriptor)
+        os.ftruncate(self.descriptor, nbytes)
+        self.memory = mmap.mmap(self.descriptor, nbytes)
 
 
 class Worker:
-    """The simulator of one chip, shared by a device's segments. It runs while it has users."""
+    """One card or simulator, shared by a device's segments.
 
-    def __init__(self, chip: str) -> None:
-        self._chip = chip
-        self._lock = threading.Lock()
-        self._users = 0
-        self._numbers = itertools.count()
-        self._resources = contextlib.ExitStack()
+    The process starts when it is needed, and ends with its last user or its first failure. A new one loads
+    each bmodel again on its next use. That is also the only way to unload one.
+    """
 
-    def acquire(self) -> str:
-        """Start the process if need be, and give a name for the new user's network that no other has."""
+    def __init__(self, libraries: Libraries, timeout_s: float | None = None) -> None:
+        self.libraries, self._timeout_s = libraries, timeout_s
+        self._lock = threading.RLock()
+        self._users: Counter[str] = Counter()  # by network
+        self._loaded: dict[str, list[list[int]]] = {}
+        self._resources: contextlib.ExitStack | None = None
+        self._calling: subprocess.Popen[bytes] | None = None
+
+    @contextlib.contextmanager
+    def used_for(self, network: str = "") -> Iterator[None]:
         with self._lock:
-            if not self._users:
-                self._start()
-            self._users += 1
-            return f"net{next(self._numbers)}"
+            self._users[network] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= Counter([network])
+                if not self._users or len(self._loaded.keys() - self._users.keys()) > _MOST_UNUSED:
+                    self._stop()
 
-    def release(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._resources.close()
+    def interrupt(self) -> None:
+        """Fail the call that is under way, from another thread."""
+        if (process := self._calling) is not None:
+            process.kill()
 
-    def call(self, name: str, *arguments: Any, memory: int | None = None) -> Any:
-        """Call a method of `worker_main.Runtime`. `memory` is a file descriptor to send along."""
+    def chip_id(self) -> int:
+        with self.used_for(), self._lock:
+            return int(self._call("chip_id"))
+
+    def load(self, bmodel: Bmodel) -> list[list[int]]:
+        """The number of elements of each input, and of each output."""
         with self._lock:
-            try:
-                request = json.dumps([name, arguments]).encode()
-                socket.send_fds(self._channel, [request], [] if memory is None else [memory])
-                packet = self._channel.recv(worker_main.LONGEST_PACKET)
-            except ConnectionError:
-                packet = b""
-            reply = (
-                json.loads(packet) if packet else {"error": f"it ended with status {self._process.wait()}"}
-            )
-            if "error" in reply:
-                raise DeviceError(
-                    f"Sophgo's runtime failed: {reply['error']}. Its log ends: {self._log_tail()}"
-                )
-            return reply["result"]
+            if bmodel.network not in self._loaded:
+                block = Block(len(bmodel.content))
+                block.memory[:] = bmodel.content
+                sizes = self._call("load", bmodel.network, block=block, extra_s=len(bmodel.content) / 1e6)
+                self._loaded[bmodel.network] = sizes
+            return self._loaded[bmodel.network]
+
+    def run(self, bmodel: Bmodel, offsets: Sequence[int], block: Block, extra_s: float) -> None:
+        """`extra_s` is how much longer than usual the launch may take before it counts as hung."""
+        with self._lock:
+            self.load(bmodel)
+            self._call("run", bmodel.network, offsets, block=block, extra_s=extra_s)
+
+    def _call(self, name: str, *arguments: Any, block: Block | None = None, extra_s: float = 0) -> Any:
+        """Call a method of `worker_main.Runtime`."""
+        if self._resources is None:
+            self._start()
+        if os.fstat(self._log.fileno()).st_size > _MOST_LOG_BYTES:  # the runtime can print at each launch
+            self._log.truncate(0)
+        limit_s, status = self._timeout_s or PATIENCE_S + extra_s, None
+        self._channel.settimeout(limit_s)
+        self._calling = self._process
+        try:
+            request = json.dumps([name, arguments]).encode()
+            socket.send_fds(self._channel, [request], [block.descriptor] if block else [])
+            reply = json.loads(self._channel.recv(worker_main.LONGEST_PACKET))
+        except TimeoutError:
+            reply = {"error": f"it gave no answer in {limit_s:.4g} s, and was stopped"}
+        except (ConnectionError, json.JSONDecodeError):
+            status = self._process.wait()
+            reply = {"error": f"it ended with status {status}"}
+        except BaseException:
+            self._stop()  # or the next call would get this one's reply
+            raise
+        finally:
+            self._calling = None
+        if "error" in reply:
+            message = f"Sophgo's runtime failed: {reply['error']}. Its log ends: {self._log_tail()}"
+            self._stop()
+            raise WorkerFailed(message, status)
+        return reply["result"]
 
     def _start(self) -> None:
-        libraries = toolchain.home() / "lib"
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="partita-bm-"))
-            self._log = stack.enter_context(tempfile.TemporaryFile())
+            self._log = stack.enter_context(tempfile.TemporaryFile("ab+"))
             self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(self._channel)
             with theirs:
-                arguments: list[str | Path] = [
-                    str(theirs.fileno()),
-                    libraries / "libbmlib.so.0",
-                    libraries / "libbmrt.so.1.0",
-                ]
+                arguments = [theirs.fileno(), folder, self.libraries.index, *self.libraries.paths]
                 self._process = subprocess.Popen(
-                    [sys.executable, "-I", worker_main.__file__, *arguments],
+                    # -u unbuffers C's stdout too, so that the log has a crash's last words.
+                    [sys.executable, "-ISu", worker_main.__file__, *map(str, arguments)],
                     cwd=folder,
-                    env=os.environ
-                    | {"TPUKERNEL_FIRMWARE_PATH": str(libraries / f"libcmodel_{self._chip}.so")},
+                    env={**os.environ, **self.libraries.environment},
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
                     stderr=self._log,
@@ -88,8 +146,13 @@ class Worker:
             stack.callback(self._process.kill)
             self._resources = stack.pop_all()
 
+    def _stop(self) -> None:
+        resources, self._resources, self._loaded = self._resources, None, {}
+        if resources is not None:
+            resources.close()
+
     def _log_tail(self) -> str:
         """The last lines that are not frames of a stack dump."""
         start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES_READ)
         lines = os.pread(self._log.fileno(), _LOG_BYTES_READ, start).decode(errors="replace").splitlines()
-        return " | ".join([line.strip() for line in lines if line.strip() and "[0x" not in line][-4:])
+        return " | ".join([line.strip() for line in lines if line.strip() and "[0x" not in line][-4:])[-400:]

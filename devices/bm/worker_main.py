@@ -5,12 +5,14 @@ kept out of ours. Each request and reply is one JSON packet on a socket. Tensors
 whose descriptor comes with the request. When the socket closes, for whatever reason, the worker ends.
 """
 
+import contextlib
 import ctypes
 import json
 import math
 import mmap
 import os
 import select
+import shutil
 import socket
 import sys
 import threading
@@ -49,19 +51,27 @@ class Runtime:
     overwrite each other's memory and give wrong numbers.
     """
 
-    def __init__(self, bmlib: str, bmrt: str) -> None:
-        library, self._rt = ctypes.CDLL(bmlib), ctypes.CDLL(bmrt)
+    def __init__(self, index: int, bmlib: str, bmrt: str) -> None:
+        self._library, self._rt = ctypes.CDLL(bmlib), ctypes.CDLL(bmrt)
         self._rt.bmrt_create.restype = c_void_p
         self._rt.bmrt_load_bmodel.restype = self._rt.bmrt_launch_data.restype = c_bool
         self._rt.bmrt_get_network_info.restype = POINTER(NetworkInfo)
-        device = c_void_p()
-        if status := library.bm_dev_request(ctypes.byref(device), 0):
-            raise RuntimeError(f"bm_dev_request failed with status {status}")
-        self._context = c_void_p(self._rt.bmrt_create(device))
+        self._device = c_void_p()
+        if status := self._library.bm_dev_request(ctypes.byref(self._device), index):
+            raise RuntimeError(f"cannot open device {index}: bm_dev_request gave status {status}")
+        self._context = c_void_p(self._rt.bmrt_create(self._device))
+        if not self._context:
+            raise RuntimeError("bmrt_create failed")
 
-    def load(self, network: str, path: str) -> list[list[int]]:
+    def chip_id(self) -> int:
+        answer = ctypes.c_uint()
+        if status := self._library.bm_get_chipid(self._device, ctypes.byref(answer)):
+            raise RuntimeError(f"bm_get_chipid gave status {status}")
+        return answer.value
+
+    def load(self, network: str, memory: int) -> list[list[int]]:
         """Load a bmodel, and give the number of elements of each input and of each output."""
-        if not self._rt.bmrt_load_bmodel(self._context, os.fsencode(path)):
+        if not self._rt.bmrt_load_bmodel(self._context, f"/proc/self/fd/{memory}".encode()):
             raise RuntimeError("the runtime would not load the bmodel")
         info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
         sides = info.stages[0].inputs[: info.input_count], info.stages[0].outputs[: info.output_count]
@@ -88,16 +98,16 @@ class Runtime:
             raise RuntimeError("the launch failed")
 
 
-def end_with(channel: socket.socket) -> None:
+def end_with(channel: socket.socket, scratch: str) -> None:
     """End the process when the other side goes, even in the middle of a launch."""
     watch = select.poll()
     watch.register(channel, select.POLLHUP)
     watch.poll()
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
 def serve(channel: socket.socket, runtime: Runtime) -> None:
-    threading.Thread(target=end_with, args=(channel,), daemon=True).start()
     while True:
         packet, descriptors, _, _ = socket.recv_fds(channel, LONGEST_PACKET, 1)
         if not packet:
@@ -112,10 +122,19 @@ def serve(channel: socket.socket, runtime: Runtime) -> None:
         channel.send(json.dumps(reply).encode())
 
 
-if __name__ == "__main__":
+def main(descriptor: str, scratch: str, index: str, bmlib: str, bmrt: str) -> None:
+    """It never returns, since an ordinary exit with a model still loaded segfaults."""
+    channel = socket.socket(fileno=int(descriptor))
+    watcher = threading.Thread(target=end_with, args=(channel, scratch))
+    watcher.start()
     try:
-        serve(socket.socket(fileno=int(sys.argv[1])), Runtime(*sys.argv[2:]))
-    except (OSError, RuntimeError) as failure:
-        print(failure, file=sys.stderr, flush=True)
-        os._exit(1)
-    os._exit(0)  # an ordinary exit with a model still loaded segfaults
+        with contextlib.suppress(ConnectionError):
+            serve(channel, Runtime(int(index), bmlib, bmrt))
+        watcher.join()
+    except Exception as failure:
+        print(failure, file=sys.stderr)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,41 +1,53 @@
-"""Bridges for layers with weights and no window."""
+"""Bridges for matrix products."""
+
+import math
 
 import numpy as np
 
-from partita.devices.bm.subgraph import Subgraph
+from partita.devices.bm.bridges.arithmetic import combine, scale
+from partita.devices.bm.bridges.registry import register_bridge
+from partita.devices.bm.bridges.shapes import permute
+from partita.devices.bm.subgraph import Operand, Subgraph
 from partita.graph.ir import Node
-from partita.graph.operands import has_constant_weights
 from partita.graph.partition.device import Refusal
 
 
-def require_constant_weights(net: Subgraph, node: Node) -> None:
-    if not has_constant_weights(net.graph, node):
-        raise Refusal("weights are compiled in, so all inputs but the first must be constants")
+def _require_computed_rows(net: Subgraph, node: Node) -> None:
+    if node.inputs[0] in net.graph.constants:
+        raise Refusal("the left side of a product must be computed")
 
 
+@register_bridge("MatMul")
+def matrix_product(net: Subgraph, node: Node) -> None:
+    _require_computed_rows(net, node)
+    left, right = (net.dims(name) for name in node.inputs)
+    left, right = (1, *left) if len(left) == 1 else left, (*right, 1) if len(right) == 1 else right
+    if math.prod(right[:-2]) == 1:
+        right = right[-2:]
+    elif left[:-2] != right[:-2]:
+        raise Refusal("the right side must be one matrix, or have the left side's batch dimensions")
+    sides = net.view(node.inputs[0], left), net.view(node.inputs[1], right)
+    net.define(node.outputs[0], net.layer("MatMul", (*left[:-1], right[-1]), *sides, None))
+
+
+@register_bridge("Gemm")
 def fully_connected(net: Subgraph, node: Node) -> None:
-    require_constant_weights(net, node)
-    matrix, bias = net.graph.constants[node.inputs[1]], net.graph.constants.get(node.input(2))
-    if node.attrs.get("transA") or matrix.ndim != 2 or len(net.graph.values[node.inputs[0]].dims) < 2:
-        raise Refusal("only rows of the input times a 2-D matrix are bridged")
-    matrix = matrix.T if node.attrs.get("transB") else matrix
-    if (alpha := node.attrs.get("alpha", 1.0)) != 1:
-        matrix = matrix * alpha
-    if bias is not None:
-        if bias.ndim == 2 and len(bias) != 1:
-            raise Refusal("the bias must be the same for every row")
-        bias = np.broadcast_to(bias.ravel() * node.attrs.get("beta", 1.0), matrix.shape[1])
-    net.add_layer(node, "MatMul", node.inputs[0], matrix, bias)
+    _require_computed_rows(net, node)
 
+    def side(name: str, transposed: bool) -> Operand:
+        if not transposed:
+            return name
+        return net.graph.constants[name].T if name in net.graph.constants else permute(net, name, (1, 0))
 
-def batch_norm(net: Subgraph, node: Node) -> None:
-    require_constant_weights(net, node)
-    source, gamma, beta, mean, variance = node.inputs
-    if net.graph.constants[gamma].ndim != 1:
-        raise Refusal("batch norm takes one statistic a channel")
-    net.add_layer(
-        node, "BatchNorm", source, mean, variance, gamma, beta, epsilon=node.attrs.get("epsilon", 1e-5)
+    sides = (
+        side(node.inputs[0], node.attrs.get("transA", False)),
+        side(node.inputs[1], node.attrs.get("transB", False)),
     )
-
-
-BRIDGES = {"Gemm": fully_connected, "MatMul": fully_connected, "BatchNormalization": batch_norm}
+    dims, alpha, beta = net.dims(node.outputs[0]), node.attrs.get("alpha", 1.0), node.attrs.get("beta", 1.0)
+    term, bias = node.input(2), net.graph.constants.get(node.input(2))
+    if bias is not None and alpha == 1 and bias.shape[:-1] in ((), (1,)):
+        return net.add_layer(node, "MatMul", *sides, np.broadcast_to(bias.ravel() * beta, dims[1]))
+    result = scale(net, net.layer("MatMul", dims, *sides, None), alpha)
+    if term:
+        result = combine(net, "Add", result, scale(net, term, beta) if bias is None else bias * beta)
+    return net.define(node.outputs[0], result)

@@ -1,6 +1,8 @@
 """Bridges for convolution and pooling."""
 
-from partita.devices.bm.bridges.linear import require_constant_weights
+from dataclasses import replace
+
+from partita.devices.bm.bridges.registry import constant, register_bridge
 from partita.devices.bm.subgraph import Attribute, Subgraph
 from partita.graph.ir import Node
 from partita.graph.partition.device import Refusal
@@ -8,7 +10,7 @@ from partita.graph.windows import Window, gives_output, window_of
 
 
 def _window(net: Subgraph, node: Node) -> Window:
-    if (rank := len(net.graph.values[node.inputs[0]].dims)) != 4:
+    if (rank := len(net.dims(node.inputs[0]))) != 4:
         raise Refusal(f"only windows over 4-D images are bridged, and this input is {rank}-D")
     return window_of(net.graph, node)
 
@@ -17,40 +19,58 @@ def _geometry(window: Window) -> dict[str, Attribute]:
     return {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.pads}
 
 
+@register_bridge("Conv")
 def convolution(net: Subgraph, node: Node) -> None:
-    require_constant_weights(net, node)
-    window, operands = _window(net, node), (*node.inputs[:2], node.input(2))
+    window, operands = _window(net, node), (node.inputs[0], constant(net, node, 1), constant(net, node, 2))
     groups = node.attrs.get("group", 1)
     net.add_layer(node, "Conv", *operands, **_geometry(window), group=groups, dilations=window.dilations)
 
 
+@register_bridge("ConvTranspose")
 def transposed_convolution(net: Subgraph, node: Node) -> None:
-    require_constant_weights(net, node)
-    window = _window(net, node)
-    if node.attrs.get("group", 1) != 1 or window.dilations != (1, 1):
-        raise Refusal("a transposed convolution is bridged with one group and no dilation")
-    if not gives_output(net.graph, node, window):
-        raise Refusal("a transposed convolution is bridged with no output padding")
-    if any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True)):
+    window, groups = _window(net, node), node.attrs.get("group", 1)
+    _, bias = constant(net, node, 1), constant(net, node, 2)
+    source, result = net.dims(node.inputs[0])[2:], net.dims(node.outputs[0])[2:]
+    whole = [(source[i] - 1) * window.strides[i] + window.span(i) for i in (0, 1)]
+    extra = [result[i] - (whole[i] - window.before[i] - window.after[i]) for i in (0, 1)]
+    if any(pad >= window.span(index % 2) for index, pad in enumerate(window.pads)):
         raise Refusal(
             "the compiler gives wrong numbers when a transposed convolution's padding reaches its kernel"
         )
-    weights = net.graph.constants[node.inputs[1]].swapaxes(0, 1)
-    operands = (node.inputs[0], weights, node.input(2))
-    net.add_layer(node, "Deconv", *operands, **_geometry(window), group=1, dilations=(1, 1))
+    filters = net.graph.constants[node.inputs[1]]
+    inputs, outputs = filters.shape[:2]
+    depthwise = (groups, outputs) == (inputs, 1)
+    if net.target.chip == "bm1684" and (window.dilations[1] > 1 or not (groups == 1 or depthwise)):
+        raise Refusal("the BM1684 gets transposed convolutions wrong in groups, or dilated across")
+    by_group = filters.reshape(groups, inputs // groups, outputs, *window.kernel).swapaxes(1, 2)
+    operands = (node.inputs[0], net.view(by_group, (outputs, inputs, *window.kernel)), bias)
+    net.add_layer(
+        node,
+        "Deconv",
+        *operands,
+        **_geometry(window),
+        group=groups,
+        dilations=window.dilations,
+        output_padding=extra,
+    )
 
 
+@register_bridge("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 def pooling(net: Subgraph, node: Node) -> None:
     window = _window(net, node)
-    if window.dilations != (1, 1) or not gives_output(net.graph, node, window):
-        raise Refusal("pooling is bridged with no dilation and no partial windows (ceil_mode)")
+    if window.dilations != (1, 1):
+        raise Refusal("pooling is bridged with no dilation")
+    counts_padding = bool(node.attrs.get("count_include_pad")) and any(window.pads)
+    if not gives_output(net.graph, node, window):  # ceil_mode: the last windows hang over the edge
+        source, result = net.dims(node.inputs[0])[2:], net.dims(node.outputs[0])[2:]
+        bottom, right = (
+            max(0, (result[i] - 1) * window.strides[i] + window.kernel[i] - window.before[i] - source[i])
+            for i in (0, 1)
+        )
+        window = replace(window, after=(bottom, right))
+        if counts_padding:
+            raise Refusal("an average is bridged with ceil_mode or with counted padding, not both")
+    if any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True)):
+        raise Refusal("a window lies wholly in the padding")
     layer = "MaxPool" if "Max" in node.op else "AvgPool"
-    counts_padding = bool(node.attrs.get("count_include_pad"))
     net.add_layer(node, layer, node.inputs[0], **_geometry(window), count_include_pad=counts_padding)
-
-
-BRIDGES = {
-    "Conv": convolution,
-    "ConvTranspose": transposed_convolution,
-    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), pooling),
-}

@@ -1,0 +1,53 @@
+"""Where Sophgo's runtime is: in the system's libsophon for a card, and in the toolchain for the simulator."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from partita.devices.bm import toolchain
+from partita.graph.errors import DeviceError
+
+DEVICE_FILES = Path("/dev")
+_LIBSOPHON = "/opt/sophon/libsophon-current"
+_FILES = ("lib/libbmlib.so.0", "lib/libbmrt.so.1.0")
+
+
+@dataclass(frozen=True)
+class Libraries:
+    root: Path
+    index: int = 0
+    environment: Mapping[str, str] = field(default_factory=dict)
+    simulated: bool = False
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.root / name for name in _FILES]
+
+
+def of_simulator(chip: str) -> Libraries:
+    if problem := toolchain.problem():
+        raise DeviceError(problem)
+    root = toolchain.home()
+    return Libraries(root, 0, {"TPUKERNEL_FIRMWARE_PATH": str(root / f"lib/libcmodel_{chip}.so")}, True)
+
+
+def of_card(index: int) -> Libraries:
+    if not (found := card_indices()):
+        raise DeviceError("no Sophgo card is found, or its driver is not loaded. Use bm:sim or bm:emu.")
+    if index not in found:
+        raise DeviceError(f"there is no such card. The cards are {', '.join(f'bm:{i}' for i in found)}.")
+    libraries = Libraries(Path(os.environ.get("PARTITA_LIBSOPHON") or _LIBSOPHON).absolute(), index)
+    for path in libraries.paths:
+        if not path.is_file():
+            raise DeviceError(
+                f"{path} is missing. Install libsophon, or set PARTITA_LIBSOPHON to its folder."
+            )
+    return libraries
+
+
+def card_indices() -> list[int]:
+    """The driver makes bm-sophonN for a PCIe card and bm-tpuN on a SoC. No vendor code has to be loaded."""
+    matches = (re.fullmatch(r"bm-(?:sophon|tpu)(\d+)", path.name) for path in DEVICE_FILES.glob("bm-*"))
+    return sorted({int(match[1]) for match in matches if match})

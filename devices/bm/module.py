@@ -1,0 +1,111 @@
+"""Some nodes as the compiler takes them: MLIR text and weights.
+
+Tensors are numbered, so no name from the model ever reaches the compiler or the cache's key.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from partita.devices.bm.bridges import bridge
+from partita.devices.bm.subgraph import Attribute, Si32, Subgraph, Tensor
+from partita.devices.bm.targets import Target
+from partita.graph.ir import Graph
+
+WEIGHTS_FILE = "weights.npz"
+
+
+class Module:
+    """The host does the reshaping at the end: the compiler aborts on a network that only reshapes, and can
+    leave an output unwritten that is a reshaped input. So a module may have no outputs, and need no bmodel.
+    """
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        net = Subgraph(graph, graph.inputs, target)
+        for node in graph.nodes:
+            bridge(net, node)
+        sources = {name: net.values[name].source for name in graph.outputs}
+        holders = {tensor: name for name, tensor in (*reversed(sources.items()), *net.inputs.items())}
+        self.holders = {name: holders[source] for name, source in sources.items()}
+        """For each of the graph's outputs, the input or output that has its elements."""
+        self.outputs = tuple(name for name in graph.outputs if self.holders[name] == name)
+        self._results = [sources[name] for name in self.outputs]
+        needed: set[Tensor | None] = set(self._results)
+        for tensor in reversed(net.layers):
+            if tensor in needed:
+                needed.update(tensor.operands)
+        self.layers = [tensor for tensor in net.layers if tensor in needed]
+        self.inputs = tuple(name for name in graph.inputs if net.inputs[name] in needed)
+        self._arguments = [net.inputs[name] for name in self.inputs]
+
+        self.weights: dict[str, Any] = {}
+        self._lines = ['%none = "top.None"() : () -> none loc(unknown)']
+        self._references: dict[Tensor | None, str] = {None: "%none"}
+        for index, tensor in enumerate(self._arguments):
+            self._emit(tensor, [f"%arg{index}"], [tensor])
+        for tensor in self.layers:
+            self._emit(tensor, list(map(self._reference, tensor.operands)), tensor.operands)
+
+    def text(self, network: str) -> str:
+        arguments = (
+            f"%arg{index}: {_types([item])} loc(unknown)" for index, item in enumerate(self._arguments)
+        )
+        results = ", ".join(map(self._references.__getitem__, self._results))
+        return "\n".join(
+            [
+                f'module @{network} attributes {{module.chip = "ALL", module.platform = "ONNX", '
+                'module.state = "TOP_F32", module.top_run_mode = "STATIC", '
+                f'module.weight_file = "{WEIGHTS_FILE}"}} {{',
+                f"func.func @main({', '.join(arguments)}) -> ({_types(self._results)}) {{",
+                *self._lines,
+                f"return {results} : {_types(self._results)} loc(unknown)",
+                "} loc(unknown)",
+                "} loc(unknown)",
+            ]
+        )
+
+    def _reference(self, tensor: Tensor | None) -> str:
+        if tensor is not None and tensor.weights is not None:
+            # Each use gets a weight of its own, since the compiler rewrites weights in place.
+            name = self._emit(tensor, [], [])
+            self.weights[name] = np.ascontiguousarray(tensor.weights, np.float32).reshape(tensor.dims)
+        return self._references[tensor]
+
+    def _emit(self, tensor: Tensor, references: Sequence[str], operands: Sequence[Tensor | None]) -> str:
+        name = f"t{len(self._lines)}"
+        settings = ", ".join(f"{key} = {_attribute(value)}" for key, value in tensor.attributes.items())
+        self._lines.append(
+            f'%{name} = "top.{tensor.layer}"({", ".join(references)}) {{{settings}}} '
+            f': ({_types(operands)}) -> {_types([tensor])} loc("{name}")'
+        )
+        self._references[tensor] = f"%{name}"
+        return name
+
+
+def _types(tensors: Sequence[Tensor | None]) -> str:
+    return ", ".join(f"tensor<{'x'.join(map(str, item.dims))}xf32>" if item else "none" for item in tensors)
+
+
+def _attribute(value: Attribute) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case int() | np.integer():
+            return f"{value} : i64"
+        case float() | np.floating():
+            return f"{value:.17e} : f64"
+        case str():
+            return f'"{value}"'
+        case Si32():
+            return f"{value.value} : si32"
+        case _:
+            return str(list(map(int, value)))
+
+
+def part_of(graph: Graph, run: range) -> Graph:
+    """A run of a graph's nodes, whose outputs are what the rest of the graph needs of them."""
+    nodes = graph.nodes[run.start : run.stop]
+    wanted = {*graph.outputs, *(name for node in graph.nodes[run.stop :] for name in node.reads)}
+    return graph.subgraph(nodes, (name for node in nodes for name in node.writes if name in wanted))

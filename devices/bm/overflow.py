@@ -1,0 +1,45 @@
+"""Noticing that a value has overflowed fp16 inside a bmodel, which itself says nothing of it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from partita.devices.bm.emulator import RoundingExecutable
+from partita.graph.ir import Array, Graph
+from partita.graph.partition.device import Executable
+
+_LARGEST = float(np.finfo(np.float16).max)
+
+
+class OverflowWatch(Executable):
+    """Runs a suspect batch through the emulator too, which rejects the node that overflows.
+
+    A batch is suspect if an input or output is at the end of fp16's range. Later layers can hide an
+    overflow, so with `first_batch` that one is suspect as well.
+    """
+
+    def __init__(self, executable: Executable, graph: Graph, device: str, *, first_batch: bool) -> None:
+        self._executable, self._graph, self._device, self._suspect = executable, graph, device, first_batch
+
+    def prepare(self, inputs: Mapping[str, Array]) -> tuple[Mapping[str, Array], Any]:
+        return inputs, self._executable.prepare(inputs)
+
+    def dispatch(self, prepared: tuple[Mapping[str, Array], Any]) -> tuple[Mapping[str, Array], Any]:
+        return prepared[0], self._executable.dispatch(prepared[1])
+
+    def collect(self, finished: tuple[Mapping[str, Array], Any]) -> Mapping[str, Array]:
+        inputs, outputs = finished[0], self._executable.collect(finished[1])
+        arrays = (*inputs.values(), *outputs.values())
+        if self._suspect or not all(array.min() > -_LARGEST and array.max() < _LARGEST for array in arrays):
+            self._emulator.dispatch(inputs)
+            self._suspect = False
+        return outputs
+
+    def close(self) -> None:
+        self._executable.close()
+
+    @cached_property
+    def _emulator(self) -> Executable:
+        return RoundingExecutable(self._graph, self._device, "f16")

@@ -1,0 +1,36 @@
+"""Looking for the processes that a test has started."""
+
+import os
+import time
+from pathlib import Path
+
+
+def children(word, parent=None):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            theirs = int((process / "stat").read_text().rpartition(")")[2].split()[1])
+            if theirs == (parent or os.getpid()) and word in (process / "cmdline").read_text():
+                found.append(int(process.name))
+        except OSError:
+            continue
+    return found
+
+
+def workers(parent=None):
+    return children("worker_main", parent)
+
+
+def is_running(pid):
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_text())
+    except OSError:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return outcome
