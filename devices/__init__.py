@@ -3,6 +3,7 @@
 from partita.devices import fpga
 from partita.devices.paced import PacedDevice
 from partita.graph.errors import NodesRejected
+from partita.graph.ir import Node
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import Format, Group, Segment
 
@@ -11,6 +12,7 @@ __all__ = [
     "Executable",
     "Format",
     "Group",
+    "Node",
     "NodesRejected",
     "Offer",
     "PacedDevice",

@@ -1,10 +1,12 @@
 """What each node costs on the CPU.
 
 Timing nodes one by one would miss what onnxruntime fuses. So the whole model is timed, and that time is
-shared out by onnxruntime's profile of its kernels.
+shared out by onnxruntime's profile of its kernels. Loading a very large model takes onnxruntime many
+seconds, so there some stretches are timed, and each op's modelled costs are scaled to agree with them.
 """
 
 import re
+from collections import defaultdict
 from functools import partial
 
 from partita.devices.cpu.timing import remembered, time_lanes, trial_inputs
@@ -18,11 +20,22 @@ _BYTES_PER_S = 16e9
 _NODE_S = 2e-6
 _FUSED_SHARE = 0.05  # of its modelled cost, for a node that has no kernel of its own
 _LONGEST_FUSION = 8
+_MOST_TIMED_WHOLE = 2000  # nodes
+_STRETCHES, _STRETCH = 8, 125
 
 
 def modelled_s(graph: Graph, node: Node) -> float:
     compute_s = multiply_adds(graph, node) / _MULTIPLY_ADDS_PER_S
     return _NODE_S + max(compute_s, bytes_moved(graph, node) / _BYTES_PER_S)
+
+
+def timed_part(graph: Graph) -> Graph:
+    if len(graph.nodes) <= _MOST_TIMED_WHOLE:
+        return graph
+    step = len(graph.nodes) // _STRETCHES
+    nodes = [node for i in range(_STRETCHES) for node in graph.nodes[i * step : i * step + _STRETCH]]
+    read = {name for node in nodes for name in node.reads}
+    return graph.subgraph(nodes, [name for node in nodes for name in node.writes if name not in read])
 
 
 def whole_model_s(graph: Graph, lanes: int, threads: int) -> float | None:
@@ -43,11 +56,21 @@ def whole_model_s(graph: Graph, lanes: int, threads: int) -> float | None:
 
 def measured_s(graph: Graph, lanes: int, threads: int) -> list[float] | None:
     """By node."""
-    if (total_s := whole_model_s(graph, lanes, threads)) is None:
+    part = timed_part(graph)
+    total_s = whole_model_s(part, lanes, threads)
+    shares = total_s and remembered(part, ("kernels", runtime_version()), partial(_profiled_s, part))
+    if not total_s or not shares:
         return None
-    shares = remembered(graph, ("kernels", runtime_version()), partial(_profiled_s, graph))
-    scale = total_s / sum(shares or [1])
-    return shares and [share * scale for share in shares]
+    scale = total_s / sum(shares)
+    if part is graph:
+        return [share * scale for share in shares]
+    timed_s: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for node, share in zip(part.nodes, shares, strict=True):
+        for key in (node.op, None):  # None stands for the ops that no stretch has
+            timed_s[key][0] += share * scale
+            timed_s[key][1] += modelled_s(graph, node)
+    ratios = {op: measured / modelled for op, (measured, modelled) in timed_s.items()}
+    return [modelled_s(graph, node) * ratios.get(node.op, ratios[None]) for node in graph.nodes]
 
 
 def _profiled_s(graph: Graph) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from partita.devices.cpu.cores import usable_cores
-from partita.devices.cpu.costs import measured_s, modelled_s, whole_model_s
+from partita.devices.cpu.costs import measured_s, modelled_s, timed_part, whole_model_s
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device, Executable, Offer
@@ -44,11 +44,11 @@ def tuned_cpus(graph: Graph) -> tuple[CpuDevice, CpuDevice]:
     """The split of the cores that measures the most batches a second, and the one that is done soonest."""
     cores, weight_bytes = usable_cores(), sum(array.nbytes for array in graph.constants.values())
     most = min(cores, _MOST_LANES, _MOST_WEIGHT_BYTES // max(1, weight_bytes))
-    single = CpuDevice()
-    if sum(modelled_s(graph, node) for node in graph.nodes) < _SHORTEST_TUNED_S or most < 2:
+    single, part = CpuDevice(), timed_part(graph)
+    if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S or most < 2:
         return single, single
     splits = [single, *(CpuDevice(lanes) for lanes in range(2, most + 1) if cores % lanes == 0)]
-    times_s = {cpu: whole_model_s(graph, cpu.lanes, cpu.threads) or math.inf for cpu in splits}
+    times_s = {cpu: whole_model_s(part, cpu.lanes, cpu.threads) or math.inf for cpu in splits}
     return min(splits, key=lambda cpu: times_s[cpu] / cpu.lanes), min(splits, key=times_s.__getitem__)
 
 

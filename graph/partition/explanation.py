@@ -18,7 +18,7 @@ from partita.graph.partition.search.pricing import priced_placements
 from partita.graph.partition.search.space import Space
 from partita.graph.partition.segment import Group
 
-_PRICING_WORK = 30_000  # fallbacks x nodes
+_PRICING_WORK = 15_000  # fallbacks x nodes
 _SEARCH_WORK = 3_000  # the same, for those whose what-if plan is also searched for
 _SEARCH_EFFORT = 0.2
 

@@ -61,7 +61,7 @@ def best_plan(request: Request, graph: Graph, offers: Mapping[str, Offer], effor
 
 def score(plan: Plan) -> tuple[float, ...]:
     """Lower is better."""
-    figures = plan.loads_s[plan.bottleneck], plan.predicted_latency_s, len(plan.segments)
+    figures = list(plan.loads_s.values()), plan.predicted_latency_s, len(plan.segments)
     return tuple(scores(plan.request, *map(np.asarray, figures)).tolist())
 
 

@@ -33,7 +33,7 @@ class Group:
     nodes: tuple[Node, ...]
     cost_s: float
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.nodes)
 

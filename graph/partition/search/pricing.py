@@ -15,7 +15,7 @@ from partita.graph.partition.search.estimator import Estimator
 
 _TRIES = 24  # weights in a set
 _WORK = 40_000  # nodes x rounds
-_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 12
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
 
 
 def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array, float]:

@@ -25,7 +25,7 @@ _ENUMERATION_WORK = 3_000_000  # placements x nodes: ten nodes on three devices,
 _POPULATION_WORK = 200_000
 _KEPT_WORK = 10_000  # proposals x nodes
 _FEWEST_KEPT = 4
-_RELAY_ORDERS = 6
+_RELAY_WORK, _MOST_RELAYS = 10_000, 6  # nodes x orders of the devices
 # The search is steered by these shares of the time. They have no say in which proposal is best.
 _SPREAD_WEIGHT, _SEGMENT_WEIGHT, _OVERRUN_WEIGHT = 0.1, 2e-4, 100
 
@@ -37,11 +37,11 @@ class Proposal(NamedTuple):
     eager: bool
 
 
-def scores(request: Request, period_s: Array, latency_s: Array, segments: Array) -> Array:
+def scores(request: Request, loads_s: Array, latency_s: Array, segments: Array) -> Array:
     """`[rank, column]`, to compare rank by rank. Rounded, so that the order of a sum decides no tie."""
     overrun_s = np.maximum(0, latency_s - (request.max_latency_s or np.inf))
-    goal_s = latency_s if request.objective == "latency" else period_s
-    return np.round([overrun_s, goal_s, segments, period_s], 12)
+    goal_s = latency_s if request.objective == "latency" else loads_s.max(axis=0)
+    return np.round([overrun_s, goal_s, segments, loads_s.sum(axis=0)], 12)
 
 
 def propose(
@@ -61,7 +61,8 @@ def propose(
     orders = [[*pair, *options.devices] for pair in permutations(devices, min(2, len(devices)))]
     favouring = [place_by_priority(options, order) for order in (options.devices, *orders)]
     unfused = [place_by_priority(options, [device, *options.devices], fuse=False) for device in devices]
-    relays = [place_as_relay(options, order) for order in islice(permutations(devices), _RELAY_ORDERS)]
+    turns = islice(permutations(devices), min(_MOST_RELAYS, 1 + _RELAY_WORK // space.size))
+    relays = [place_as_relay(options, order) for order in turns]
     priced, bound_s = priced_placements(estimator, effort)
     donors = space.population([*favouring, *unfused])
     seeds = np.hstack([donors, space.population(relays), priced])
@@ -100,7 +101,7 @@ class _Judge:
 
     def _weigh(self, population: Array, eager: bool) -> Array:
         found = self._estimator.estimate(population, eager=eager, timed=self._timed, hopeful=self._hopeful)
-        ranks = scores(self._request, found.loads_s.max(axis=0), found.latency_s, found.segments)
+        ranks = scores(self._request, found.loads_s, found.latency_s, found.segments)
         merged = np.hstack([self._scores, np.vstack([ranks, np.full(population.shape[1], eager)])])
         kept = np.lexsort(merged[::-1])[: self._room]
         self._population, self._scores = np.hstack([self._population, population])[:, kept], merged[:, kept]
