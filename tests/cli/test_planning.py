@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from partita.cli.demo.scene import Scene
+from partita.cli.demo.show import write_clip
+from tests.support.command import partita_command
+from tests.support.graphs import chain, weights
+
+ON_FPGA = ["--devices", "fpga:sim,cpu", "--objective", "priority"]
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planning")
+    loud, deaf = (
+        np.array([300.0, 1, 1]).reshape(3, 1, 1),
+        weights(3, 3, 1, 1) * np.array([0, 1, 1]).reshape(3, 1, 1),
+    )
+    onnx.save(chain((1, 3, "H", "W"), ("Mul", loud), "Abs", ("Conv", deaf)), folder / "m.onnx")
+    onnx.save(chain((2,), "Abs"), folder / "other.onnx")
+    write_clip(Scene(0), folder / "clip.mp4", 3)
+
+    def run(*arguments, status=0):
+        done = partita_command(*arguments, cwd=folder)
+        assert done.returncode == status, done.stderr
+        return done
+
+    run.folder = folder
+    run.planned = run("plan", "m.onnx", *ON_FPGA, "--shape", "x=1x3x32x32", "-o", "plan.json")
+    return run
+
+
+def test_plan_compares_and_prices(command):
+    for words in ("by priority", "cpu alone", "bound for any plan", "no engine computes Abs", "limited by"):
+        assert words in command.planned.stdout
+    found = json.loads(command("plan", "m.onnx", "--plan", "plan.json", "--json").stdout)
+    [fallback] = found["fallbacks"]
+    assert (fallback["nodes"], fallback["crossings"]) == (["n1"], 2)
+    assert found["predicted_fps"] < fallback["fps_without"]
+    assert f"{found['predicted_fps']:.1f} frames/s" in command.planned.stdout
+
+
+def test_run_takes_its_devices_and_shapes_from_a_saved_plan(command):
+    run = command("run", "m.onnx", "clip.mp4", "--plan", "plan.json")
+    assert "simulating fpga:sim" in run.stderr
+    assert json.loads(run.stdout.splitlines()[0])["outputs"]["n2"]["shape"] == [1, 3, 32, 32]
+
+
+def test_check_names_the_drift_and_dumps_the_layers(command):
+    run = command("check", "m.onnx", "clip.mp4", *ON_FPGA, "--frames", 2, "--dump", "layers")
+    assert "First to drift below a cosine of 0.999: 'n2' on fpga:sim" in run.stdout
+    ours, theirs = (np.load(command.folder / f"layers/1.{side}.npz") for side in ("plan", "fp32"))
+    assert sorted(ours) == sorted(theirs) == ["n0", "n1", "n2"]
+    np.testing.assert_allclose(ours["n0"], theirs["n0"], rtol=2e-3)
+
+
+def test_a_budget_says_what_it_cost(command):
+    run = command("check", "m.onnx", "clip.mp4", *ON_FPGA, "--min-cosine", 0.999, "--json")
+    assert "moved 1 node ('n2'), and took the modelled frames/s from" in run.stderr
+    assert json.loads(run.stdout)["outputs"]["n2"]["cosine"] >= 0.999
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["other.onnx", "--plan", "plan.json"], 1, "is for another model"),
+        (["m.onnx", "--plan", "m.onnx"], 1, "not a plan file"),
+        (["m.onnx", "--plan", "plan.json", "--pin", "n0=cpu"], 2, "run as it is"),
+        (["other.onnx", "-o", "other.onnx"], 2, "one of the inputs"),
+        (["other.onnx", "--min-cosine", 0.9], 2, "go together"),
+        (["other.onnx", "--max-latency", "soon"], 2, "such as 20ms"),
+        (["other.onnx", "--max-latency", "0.001ms"], 1, "over the bound of 0.001 ms"),
+    ],
+)
+def test_what_plan_refuses(command, arguments, status, cause):
+    assert cause in command("plan", *arguments, status=status).stderr
