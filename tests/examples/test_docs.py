@@ -11,7 +11,7 @@ CODE = {
     page.name: "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 }
-PRINTS = {"README.md": "fpga:sim ['stem.0", "engine.md": "(1, 4, 8, 8)", "python.md": "0.95637"}
+PRINTS = {"README.md": "fpga:sim ['stem.0", "engine.md": "(1, 4, 8, 8)", "planner.md": "fpga:sim ("}
 
 
 @pytest.mark.parametrize("page", [page for page, code in CODE.items() if code])
