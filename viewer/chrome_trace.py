@@ -1,0 +1,68 @@
+"""Spans in Chrome's trace format, which Perfetto opens: a process for each device, a thread for each lane."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from partita.graph.files import writing, written_whole
+from partita.graph.partition.plan import Plan
+from partita.scheduler.statistics import Span
+
+
+class ChromeTrace:
+    """Writes each span as it comes, from any thread."""
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path, self._file, self._lock = path, file, threading.Lock()
+        self._ids: dict[tuple[str, ...], int] = {}
+        self._separator = "\n"
+
+    def add(self, span: Span) -> None:
+        with self._lock, writing(self._path):
+            pid, tid = self._id(span.device), self._id(span.device, span.lane)
+            self._event(
+                ph="X",
+                name=span.phase if span.stage == span.phase else f"{span.phase} {span.stage}",
+                cat=span.phase,
+                pid=pid,
+                tid=tid,
+                ts=round(span.start_s * 1e6, 3),
+                dur=round((span.end_s - span.start_s) * 1e6, 3),
+                args={"batch": span.batch, "stage": span.stage, "device": span.device},
+            )
+
+    def name_lanes(self, plan: Plan) -> None:
+        """Call it once, after the last span."""
+        simulated = {device.name for device in plan.request.all_devices if device.simulation}
+        with self._lock, writing(self._path):
+            for (device, *lane), number in self._ids.items():
+                title = f"{device} (simulated: not the hardware's times)" if device in simulated else device
+                kind, name = ("thread_name", lane[0]) if lane else ("process_name", title)
+                self._event(ph="M", name=kind, pid=self._id(device), tid=number, args={"name": name})
+
+    def _id(self, *key: str) -> int:
+        return self._ids.setdefault(key, len(self._ids) + 1)
+
+    def _event(self, **fields: object) -> None:
+        self._file.write(self._separator + json.dumps(fields))
+        self._separator = ",\n"
+
+
+@contextlib.contextmanager
+def chrome_trace(path: Path) -> Iterator[ChromeTrace]:
+    """The file appears when the block ends well."""
+    about = {"version": 1, "times": "measured wall time on the host"}
+    with written_whole(path) as scratch:
+        file = scratch.open("w", encoding="ascii")
+        try:
+            file.write(f'{{"displayTimeUnit": "ms", "otherData": {json.dumps(about)}, "traceEvents": [')
+            yield ChromeTrace(path, file)
+            with writing(path):
+                file.write("\n]}\n")
+                file.flush()
+        finally:
+            with contextlib.suppress(OSError):  # a full disk has been reported by now
+                file.close()

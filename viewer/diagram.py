@@ -1,0 +1,107 @@
+"""What every picture of a plan holds: its boxes, and the links between them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from partita.graph.ir import Value
+from partita.graph.partition.conversions import Conversion
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.segment import HOST, Format, Group, Segment
+from partita.viewer import words
+
+# Okabe and Ito's palette, whose colours stay apart under each common kind of colour blindness.
+_PALETTE = ("#e69f00", "#2b8fd6", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#c9b800")
+
+Kind = Literal["input", "output", "segment", "conversion", "transfer", "group", "port", "label"]
+
+
+@dataclass(frozen=True)
+class Box:
+    kind: Kind
+    title: str
+    note: str = ""
+    subject: Segment | Group | Value | list[Conversion] | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    source: int
+    target: int
+    value: Value
+    port: Format = HOST
+
+
+@dataclass
+class Diagram:
+    """Boxes are known by their position, and each comes after those that link to it."""
+
+    boxes: list[Box] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+
+    def add(self, box: Box) -> int:
+        self.boxes.append(box)
+        return len(self.boxes) - 1
+
+
+def colours(plan: Plan) -> Mapping[str, str]:
+    return {name: _PALETTE[index % len(_PALETTE)] for index, name in enumerate(plan.offers)}
+
+
+def overview(plan: Plan) -> Diagram:
+    """The segments. Conversions of one value that follow each other without a fork share a box."""
+    graph, diagram = plan.graph, Diagram()
+    steps = {(step.value, step.target): step for step in plan.conversions}
+    readers = Counter(port for segment in plan.segments for port in segment.inputs.items())
+    readers.update((step.value, step.source) for step in plan.conversions)
+    readers.update((name, HOST) for name in graph.outputs)
+    holders: dict[tuple[str, Format], int] = {}
+
+    def holder(name: str, port: Format) -> int:
+        if (name, port) not in holders:
+            chain = [steps[name, port]]
+            while (earlier := (name, chain[0].source)) in steps and readers[earlier] == 1:
+                chain.insert(0, steps[earlier])
+            source = holder(name, chain[0].source)
+            holders[name, port] = diagram.add(_conversion(graph.values[name], chain))
+            diagram.links.append(Link(source, holders[name, port], graph.values[name], chain[0].source))
+        return holders[name, port]
+
+    def add(box: Box, inputs: Mapping[str, Format]) -> int:
+        sources = [(holder(name, port), graph.values[name], port) for name, port in inputs.items()]
+        index = diagram.add(box)
+        diagram.links += [Link(source, index, value, port) for source, value, port in sources]
+        return index
+
+    for name in graph.inputs:
+        holders[name, HOST] = diagram.add(Box("input", name, subject=graph.values[name]))
+    for segment in plan.segments:
+        index = add(Box("segment", words.homes(segment), words.ops(segment), segment), segment.inputs)
+        holders.update(dict.fromkeys(segment.outputs.items(), index))
+    for name in graph.outputs:
+        add(Box("output", name, subject=graph.values[name]), {} if name in graph.constants else {name: HOST})
+    return diagram
+
+
+def interior(segment: Segment) -> Diagram:
+    """A segment's groups, between a port for each of its inputs and outputs."""
+    graph, diagram = segment.model, Diagram()
+    holders = {name: diagram.add(Box("port", name)) for name in segment.inputs}
+    for group in segment.groups:
+        first, last = group.nodes[0], group.nodes[-1]
+        index = diagram.add(Box("group", " + ".join(node.op for node in group.nodes), first.name, group))
+        diagram.links += [Link(holders[name], index, graph.values[name]) for name in graph.variables(first)]
+        holders.update(dict.fromkeys(last.writes, index))
+    for name in segment.outputs:
+        diagram.links.append(Link(holders[name], diagram.add(Box("port", name)), graph.values[name]))
+    return diagram
+
+
+def _conversion(value: Value, chain: list[Conversion]) -> Box:
+    source, target = chain[0].source, chain[-1].target
+    before, after = words.storage(value, source), words.storage(value, target)
+    way = f"{source.memory} to {target.memory}" if source.memory != target.memory else "on the host"
+    if before == after:
+        return Box("transfer", f"copy {way}", subject=chain)
+    return Box("conversion", f"{before} to {after}", way, chain)

@@ -1,0 +1,49 @@
+"""The page and the trace file of a run, gathered while it goes on."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from partita.graph.errors import OutputError
+from partita.graph.files import write_whole
+from partita.graph.partition.plan import Plan
+from partita.scheduler.statistics import Span
+from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
+from partita.viewer.formats import check_output
+from partita.viewer.html_page import html_page
+from partita.viewer.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    page: Path | None
+    trace: ChromeTrace | None
+    timeline: Timeline = field(default_factory=Timeline)
+
+    def add(self, span: Span) -> None:
+        if self.page:
+            self.timeline.add(span)
+        if self.trace:
+            self.trace.add(span)
+
+    def finish(self, plan: Plan, fps: float, frames_a_batch: int = 1) -> None:
+        """`plan` is the one that the run ended on."""
+        if self.trace:
+            self.trace.name_lanes(plan)
+        if self.page:
+            write_whole(self.page, html_page(plan, self.timeline.content(fps, frames_a_batch), None))
+
+
+@contextlib.contextmanager
+def run_record(
+    page: Path | None, trace: Path | None = None, protected: Sequence[Path] = ()
+) -> Iterator[RunRecord]:
+    """Fails at once if a file cannot be written, or is among the `protected`."""
+    for path, suffix in ((page, ".html"), (trace, ".json")):
+        if path:
+            check_output(path, [suffix])
+            if path.exists() and any(other.exists() and other.samefile(path) for other in protected):
+                raise OutputError(f"Cannot write {path}: it is one of the inputs. Choose another name.")
+    with chrome_trace(trace) if trace else contextlib.nullcontext() as writer:
+        yield RunRecord(page, writer)
