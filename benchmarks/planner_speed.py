@@ -35,9 +35,7 @@ def planning_s(model: onnx.ModelProto) -> float:
     plan = partita.partition(partita.load(model), DEVICES)
     took_s = time.perf_counter() - start_s
     share = plan.predicted_fps / partita.explain(plan).bound_fps
-    print(
-        f"{len(plan.placement)} nodes: {took_s:.2f} s, {len(plan.segments)} segments, {share:.0%} of the bound"
-    )
+    print(f"{len(plan.placement)} nodes: {took_s:.2f} s, {len(plan.segments)} segments, {share:.0%} of bound")
     return took_s
 
 

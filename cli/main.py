@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from partita.cli import check, devices, plan, run, setup
+from partita.cli import cache, check, devices, plan, run, setup
 from partita.cli.console import Exit, log_to_stderr, say
 from partita.cli.demo import command as demo
 from partita.cli.option_groups import with_option_groups
@@ -20,11 +20,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, run.run, plan.plan, check.check, devices.devices, setup.setup):
+for command in (demo.demo, run.run, plan.plan, check.check, devices.devices, setup.setup, cache.cache):
     app.command()(with_option_groups(command))
 
 
 def main() -> None:
+    try:
+        _run()
+    except SystemExit as end:
+        lanes = sys.modules.get("partita.scheduler.lanes")
+        if lanes and lanes.any_abandoned():  # Python's own exit would wait for the call, or crash under it
+            _drop_unwritable_stdout()
+            os._exit(int(end.code or 0))
+        raise
+
+
+def _run() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     log_to_stderr()
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +16,7 @@ from partita.cli.frame_options import FrameOptions
 
 if TYPE_CHECKING:
     from partita import Graph, Plan
+    from partita.devices import Device
     from partita.graph.ir import Array
 
 _SAMPLES = 16
@@ -63,6 +65,7 @@ class ModelOptions:
     samples: Annotated[
         str | None, typer.Option(metavar="INPUT", help="What --min-cosine is measured on: 16 frames of it.")
     ] = None
+    bmodel_check: Annotated[bool, typer.Option(help="Try each new bmodel once against the CPU.")] = True
     plan_file: Annotated[
         Path | None, typer.Option("--plan", metavar="FILE", help="Use a saved plan, with no search.")
     ] = None
@@ -70,8 +73,10 @@ class ModelOptions:
     @property
     def files(self) -> list[Path]:
         """What these options read, and so no output may overwrite."""
+        from partita.graph.importing.paddle import model_files
+
         profiles = [name for name in self._device_names if name.lower().endswith(".toml")]
-        return [Path(name) for name in (self.model, self.plan_file, self.samples, *profiles) if name]
+        return [*model_files(self.model), *(Path(x) for x in (self.plan_file, self.samples, *profiles) if x)]
 
     def protect(self, output: Path | None) -> None:
         if output and output.exists() and any(path.exists() and path.samefile(output) for path in self.files):
@@ -100,6 +105,7 @@ class ModelOptions:
 
     def partition(self, graph: "Graph", frame_s: float = 0.0) -> "Plan":
         from partita.cli.plan_report import budget_summary
+        from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
             return self._saved_plan(graph, self.plan_file)
@@ -112,7 +118,9 @@ class ModelOptions:
         graph, samples = self.sampled(graph, self.samples, _SAMPLES) if self.samples else (graph, None)
         plan = partita.partition(
             graph,
-            self._device_names if self.devices is not None else ["cpu"],
+            self._opened(self._device_names)
+            if self.devices is not None
+            else usual_devices(self.bmodel_check),
             fallback=self.fallback,
             objective=self.objective.value,
             pin=_pairs(self.pin, "--pin", "layer4.*=bm:sim"),
@@ -129,13 +137,21 @@ class ModelOptions:
     def _device_names(self) -> list[str]:
         return [name.strip() for name in (self.devices or "").split(",") if name.strip()]
 
+    def _opened(self, names: Iterable[str]) -> list["Device"]:
+        from partita.devices.registry import open_device
+
+        return [open_device(name, check=self.bmodel_check) for name in names]
+
     def _saved_plan(self, graph: "Graph", path: Path) -> "Plan":
+        from partita.graph.partition.plan_file import read_plan
+
         if self.pin or self.max_latency or self.min_cosine is not None:
             raise typer.BadParameter(
                 "A saved plan is run as it is. Give --pin, --max-latency and --min-cosine when you make it.",
                 param_hint="--plan",
             )
-        plan = partita.load_plan(path, graph)
+        named = (name for name, profile in read_plan(path).devices.items() if profile is None)
+        plan = partita.load_plan(path, graph, self._opened(named))
         if self.devices is not None and self._device_names != [
             device.name for device in plan.request.devices
         ]:

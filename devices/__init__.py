@@ -1,6 +1,6 @@
 """The devices that Partita ships, and what it takes to write another."""
 
-from partita.devices import fpga
+from partita.devices import bm, fpga
 from partita.devices.paced import PacedDevice
 from partita.graph.errors import NodesRejected
 from partita.graph.ir import Node
@@ -18,5 +18,6 @@ __all__ = [
     "PacedDevice",
     "Refusal",
     "Segment",
+    "bm",
     "fpga",
 ]

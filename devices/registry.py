@@ -1,11 +1,12 @@
 """Turning names into devices."""
 
+import logging
 import re
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from partita.devices.bm.device import BmDevice
+from partita.devices.bm.device import BmDevice, cards
 from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
@@ -17,6 +18,7 @@ from partita.graph.partition.device import Device
 _ENTRY_POINTS = "partita.devices"
 _PER_TENSOR = "fpga:sim:per-tensor"
 _SIMULATED = ("fpga:sim", "bm:sim", "bm:emu")
+_log = logging.getLogger("partita")
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,11 @@ class Availability:
     """What runs the device, or why it cannot be used."""
 
 
-def open_device(name: str) -> Device:
-    """The device of this name. A plug-in's entry point `npu` serves `npu`, `npu:0` and so on."""
+def open_device(name: str, *, check: bool = True) -> Device:
+    """The device of this name. A plug-in's entry point `npu` serves `npu`, `npu:0` and so on.
+
+    Without `check`, new bmodels are not tried against the CPU.
+    """
     family, _, rest = name.partition(":")
     if name == "cpu":
         return CpuDevice()
@@ -39,7 +44,7 @@ def open_device(name: str) -> Device:
     if family == "fpga" and rest.isdigit():
         raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
     if family == "bm" and re.fullmatch(r"(sim|emu|\d+)(:.*)?", rest):
-        return BmDevice(name)
+        return BmDevice(name, check=check)
     for entry in entry_points(group=_ENTRY_POINTS, name=family):
         try:
             device: Device = entry.load()(name)
@@ -56,6 +61,17 @@ def open_device(name: str) -> Device:
 
 def device_of_profile(profile: Profile) -> Device:
     return FpgaDevice(profile.name, profile) if profile.kind == "fpga" else RooflineDevice(profile)
+
+
+def usual_devices(check: bool = True) -> list[Device]:
+    """The CPU, and each real accelerator that is found and works."""
+    devices: list[Device] = [CpuDevice()]
+    for name in cards():
+        try:
+            devices.append(open_device(name, check=check))
+        except PartitaError as error:
+            _log.warning("Carrying on without %s", error)
+    return devices
 
 
 def survey() -> list[Availability]:

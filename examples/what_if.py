@@ -13,9 +13,7 @@ npu = str(Path(__file__).with_name("npu.toml"))  # a profile's path stands for a
 
 for devices in (["cpu"], [npu, "cpu"]):
     plan = partita.partition(graph, devices)
-    print(
-        f"{' + '.join(plan.devices)}: {plan.predicted_fps:.0f} frames/s modelled, limited by {plan.bottleneck}"
-    )
+    print(f"{' + '.join(plan.devices)}: {plan.predicted_fps:.0f} frames/s modelled, set by {plan.bottleneck}")
 
 for fallback in partita.explain(plan).fallbacks:  # the dearest first
     print(f"{fallback.fps_without:.0f} frames/s if {fallback.device} took {', '.join(fallback.nodes)}")

@@ -2,7 +2,9 @@
 
 import math
 
-from partita.graph.ir import Graph, Node
+import numpy as np
+
+from partita.graph.ir import Array, Graph, Node
 
 
 def has_constant_weights(graph: Graph, node: Node) -> bool:
@@ -30,3 +32,36 @@ def reduced_axes(graph: Graph, node: Node) -> tuple[int, ...] | None:
     if not axes and not node.attrs.get("noop_with_empty_axes"):
         axes = range(rank)
     return tuple(sorted(axis % rank for axis in axes))
+
+
+def channel_affine(graph: Graph, node: Node) -> tuple[Array, Array] | None:
+    """`(scale, shift)` if the node computes `x * scale + shift` with one constant of each a channel."""
+    operands = [name for name in node.inputs if name not in graph.constants]
+    if node.domain or len(operands) != 1 or len(node.writes) != 1:
+        return None
+    dims = graph.values[operands[0]].dims
+    is_first = operands[0] == node.inputs[0]
+    if node.op == "BatchNormalization" and is_first:
+        gamma, beta, mean, variance = (graph.constants[name].astype(np.float64) for name in node.inputs[1:])
+        if gamma.shape != dims[1:2]:
+            return None
+        with np.errstate(all="ignore"):  # the caller checks that the numbers are finite
+            scale = gamma / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+            return scale, beta - mean * scale
+    if node.op not in ("Add", "Sub", "Mul", "Div") or graph.values[node.outputs[0]].dims != dims:
+        return None
+    constant = graph.constants[node.inputs[1 if is_first else 0]]
+    aligned = (1,) * (len(dims) - constant.ndim) + constant.shape
+    if constant.size != aligned[1]:
+        return None
+    ones, zeros = np.ones(dims[1]), np.zeros(dims[1])
+    each = ones * constant.ravel()
+    match node.op:
+        case "Add":
+            return ones, each
+        case "Sub":
+            return (ones, -each) if is_first else (-ones, each)
+        case "Mul":
+            return each, zeros
+        case _:
+            return (1 / each, zeros) if is_first and each.all() else None

@@ -1,12 +1,15 @@
 """Reading the TOML files that users write, as their editors really save them."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from partita.graph.errors import PartitaError, suggestion
+
+_BOOLEAN = re.compile(r"^([\w -]+= *)(true|false)\b", re.IGNORECASE | re.MULTILINE)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -15,13 +18,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         data = path.read_bytes()
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = re.sub(r"\r\n?", "\n", text.replace("\N{NO-BREAK SPACE}", " "))
+        table = tomllib.loads(_BOOLEAN.sub(lambda found: found[1] + found[2].lower(), text))
     except OSError as error:
         raise PartitaError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise PartitaError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise PartitaError(f"{path} is not valid TOML: {error}.") from error
+        raise PartitaError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, as in name = 'text'."
+        ) from error
     plain: dict[str, Any] = {}
     for key, value in table.items():
         if (name := key.lower().replace("-", "_")) in plain:

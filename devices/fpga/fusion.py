@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from partita.devices.fpga.activations import activation_of
 from partita.devices.fpga.launches import ActivationCode
 from partita.devices.fpga.layers import Layer, first_layer
-from partita.devices.fpga.tails import activation_of, channel_affine
 from partita.graph.ir import Graph, Node
+from partita.graph.operands import channel_affine
 
 
 def layers_from(graph: Graph, node: Node) -> Iterator[Layer]:

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from partita.devices.fpga.activations import activation_of
 from partita.devices.fpga.launches import Activation, ActivationCode, Kernel
-from partita.devices.fpga.tails import activation_of, channel_affine
 from partita.graph.ir import Array, Graph, Node
-from partita.graph.operands import has_constant_weights, reduced_axes
+from partita.graph.operands import channel_affine, has_constant_weights, reduced_axes
 from partita.graph.partition.device import Refusal, require_static_float32
 from partita.graph.windows import gives_output, window_of
 
