@@ -216,9 +216,7 @@ def test_text_goes_in_and_maps_come_out():
         more=', "ai.onnx.ml": 2',
     )
     with partita.Engine(partita.partition(partita.load(model), ["bm:emu"])) as engine:
-        assert engine.run({"words": np.array(["dog", "cat"], object)})["y"] == [
-            {"first": 0.75, "second": 0.25}
-        ]
+        assert engine.run({"words": np.array(["dog", "cat"])})["y"] == [{"first": 0.75, "second": 0.25}]
 
 
 @on_each_device
