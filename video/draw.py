@@ -28,7 +28,7 @@ def annotate(rgb: Array, record: Record) -> Array:
 
     for item in record.get("masks", ()):
         picture.paste(_colour(item), Image.fromarray(from_runs(item["rle"]) * np.uint8(_MASK_OPACITY)))
-    for item in (*record.get("masks", ()), *record.get("detections", ())):
+    for item in (*record.get("masks", ()), *reversed(record.get("detections", ()))):  # the best on top
         box = [float(edge) for edge in item["box"]]
         if "rle" not in item:
             pen.rectangle(box, outline=_colour(item), width=max(1, size // 6))

@@ -74,7 +74,8 @@ class Publisher:
                 if self._closed.wait(start_s + index / 25 - time.monotonic()):
                     return
                 if not self.silent:
-                    frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), level, np.uint8), "rgb24")
+                    picture = np.full((48, 64, 3), level() if callable(level) else level, np.uint8)
+                    frame = av.VideoFrame.from_ndarray(picture, "rgb24")
                     frame.pts, frame.time_base = index, Fraction(1, 25)
                     container.mux(stream.encode(frame))
                     sending.set()
