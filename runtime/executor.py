@@ -270,7 +270,7 @@ class Executor:
 def _interrupt(devices: Iterable[Device]) -> None:
     for device in devices:
         try:
-            getattr(device, "interrupt", lambda: None)()
+            device.interrupt()
         except Exception as error:
             _log.warning("%s failed to end its calls: %s", device.name, brief(error))
 

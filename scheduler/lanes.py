@@ -5,12 +5,14 @@ next lane, which costs a small part of a round trip through an event loop.
 """
 
 import asyncio
+import atexit
 import contextlib
 import itertools
 import logging
 import math
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
@@ -21,6 +23,7 @@ import anyio.lowlevel
 T = TypeVar("T")
 
 _ABANDONED = "abandoned partita"
+_AT_EXIT_S, _GLANCE_S = 30.0, 0.2
 _log = logging.getLogger("partita")
 
 
@@ -85,6 +88,19 @@ class Lane:
 def any_abandoned() -> bool:
     """Whether a thread of this process is still in a call that could not be stopped."""
     return any(thread.name.startswith(_ABANDONED) for thread in threading.enumerate())
+
+
+@atexit.register
+def _wait_for_computing_lanes() -> None:
+    """A native call that returns while Python shuts down aborts the process. So one that is merely slow is
+    waited for. It shows by using the processor, which a hung one does not.
+    """
+    end_s = time.monotonic() + _AT_EXIT_S
+    while any_abandoned() and time.monotonic() < end_s:
+        used_s = time.process_time()
+        time.sleep(_GLANCE_S)
+        if time.process_time() - used_s < _GLANCE_S / 50:
+            return
 
 
 def settle(future: Future[T], outcome: T | BaseException) -> None:

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 import partita
 from partita.devices import NodesRejected
 from partita.graph.errors import InputError
+from tests.support.cluster import ROOT
 from tests.support.graphs import chain
 from tests.support.probe import Events, Probe, batch, failing_at, hanging_at, number_of, through
 
@@ -143,3 +146,25 @@ def test_fallback_also_frees_a_pinned_node_that_its_device_rejects():
 def test_a_bad_policy(option, cause):
     with pytest.raises(partita.PartitaError, match=cause):
         partita.Engine(through(Probe("a")), **option)
+
+
+SLOW_CALL = """
+import time, partita
+from tests.support.probe import Probe, batch, through
+
+def hook(phase, number):
+    if (phase, number) == ("dispatch", 1):
+        end_s = time.monotonic() + 2
+        while time.monotonic() < end_s:
+            pass
+        print("returned")
+
+with partita.Engine(through(Probe("a", hook))) as engine:
+    next(results := engine.map(map(batch, range(2))))
+    time.sleep(0.3)
+"""
+
+
+def test_python_does_not_exit_under_an_abandoned_call_that_still_computes():
+    run = subprocess.run([sys.executable, "-c", SLOW_CALL], capture_output=True, text=True, cwd=ROOT)
+    assert (run.returncode, run.stdout) == (0, "returned\n")
