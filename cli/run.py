@@ -43,9 +43,11 @@ def run(
     if ray is None:
         results: Results = LocalRun.of(job, options.partition(job.graph))
     else:
+        from partita.graph.partition.plan_file import read_plan
         from partita.video.cluster.driver import ClusterRun
 
-        devices = [name.strip() for name in (options.devices or "").split(",")]
+        named = [name.strip() for name in (options.devices or "").split(",")]
+        devices = list(read_plan(options.plan_file).devices) if options.plan_file else named
         kinds = {place.path.suffix.lower() for place in places}
         results = ClusterRun(
             job, options.partition, devices, ray, pictures=".mp4" in kinds, outputs=".npz" in kinds

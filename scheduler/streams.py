@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -30,6 +31,17 @@ BLOCKED_SOURCE_S = 0.6  # how long to wait for a source that is in the middle of
 
 class _Exhausted(Exception):
     """The source has no more."""
+
+
+@dataclass(frozen=True)
+class Wakeable(Generic[T]):
+    """A source that can be woken from a blocked read, so that its lane need not be abandoned."""
+
+    items: Iterator[T]
+    wake: Callable[[], None]
+
+    def __iter__(self) -> Iterator[T]:
+        return self.items
 
 
 class Window(Generic[T]):
@@ -92,11 +104,13 @@ class _Reader(Window[T]):
 
     def __init__(self, source: Iterable[Any], submit: Submit[T], limit: Callable[[], int]) -> None:
         self._items, self._submit = iter(source), submit
+        self._wake = source.wake if isinstance(source, Wakeable) else lambda: None
         self._lane = Lane("source")
         super().__init__(lambda future: self._lane.post(partial(self._read, future)), limit)
 
     def close(self) -> None:
         super().close()
+        self._wake()
         self._lane.close(BLOCKED_SOURCE_S)
 
     def _read(self, future: Future[T]) -> None:

@@ -1,7 +1,6 @@
 """A model fitted to its inputs: how their frames become batches, and the outputs become records."""
 
 import contextlib
-import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -82,16 +81,6 @@ class Job:
     def open(self, stream: int, *, patient: bool = False) -> Video:
         """Among several inputs, a camera that is down is waited for, so that it does not stop the others."""
         return self._open(self.sources[stream], patient or len(self.sources) > 1)
-
-    def for_another_machine(self) -> "Job":
-        """With paths that do not depend on the working folder."""
-        job = copy.copy(self)
-        job.sources = []
-        for source, name in zip(self.sources, self.names, strict=True):
-            if not isinstance(source, str):
-                raise VideoError(f"Another machine cannot read {name}. Give paths or URLs.")
-            job.sources.append(source if is_stream(source) else str(Path(source).absolute()))
-        return job
 
     def batch(self, frames: Sequence[Frame]) -> Handed:
         """A short batch is filled up with its last frame, since devices are compiled for one shape."""

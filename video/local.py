@@ -19,7 +19,7 @@ from partita.runtime.batches import Handed
 from partita.runtime.engine import Engine
 from partita.scheduler.pipeline import DeviceFailure
 from partita.scheduler.statistics import Phase, Span
-from partita.scheduler.streams import BLOCKED_SOURCE_S
+from partita.scheduler.streams import BLOCKED_SOURCE_S, Wakeable
 from partita.video.inbox import Inbox, Ticket
 from partita.video.job import Job, Result
 from partita.video.readers import Positions, Readers, Trace
@@ -62,11 +62,14 @@ class LocalRun(Results):
 
     def _stop(self) -> None:
         end_s = time.monotonic() + BLOCKED_SOURCE_S
+        self._stop_reading()
+        self.engine.close()
+        self.readers.close(end_s)
+
+    def _stop_reading(self) -> None:
         self._inbox.close()
         self._throttle.close()
         self.readers.interrupt()
-        self.engine.close()
-        self.readers.close(end_s)
 
     def _produce(self) -> Iterator[Result]:
         self.engine.__enter__()  # compiles, before a camera's frames could grow old
@@ -75,7 +78,7 @@ class LocalRun(Results):
                 return
             self.started_s = time.perf_counter()
             self.readers.start(self._positions)
-        batches = self.engine.map(self._batches())
+        batches = self.engine.map(Wakeable(self._batches(), self._stop_reading))
         for number in itertools.count():
             if (outputs := self._next_outputs(batches)) is None:
                 return

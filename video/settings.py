@@ -4,14 +4,14 @@ import json
 import math
 import os
 import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from partita.graph.errors import VideoError, brief, suggestion
+from partita.graph.errors import VideoError, brief
+from partita.graph.toml_files import check_keys, check_version, read_toml
 
 VERSION = 1
 RESIZES = ("stretch", "letterbox", "crop")
@@ -68,7 +68,9 @@ class Settings:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. The labels' file and the decoder's module are sought beside it."""
         path = Path(path)
-        table, files = _read_table(path), [path]
+        table, files = read_toml(path), [path]
+        check_version(table.pop("version", VERSION), VERSION, path)
+        check_keys(table, ["version", *(item.name for item in fields(cls) if item.name != "files")], path)
         if isinstance(labels := table.get("labels"), str):
             files.append(path.parent / labels)
             table["labels"] = read_labels(files[-1])
@@ -81,56 +83,26 @@ class Settings:
             raise VideoError(f"In {path}, {error}") from None
 
     @classmethod
-    def beside(cls, model: Path) -> Self:
+    def beside(cls, model: str | os.PathLike[str]) -> Self:
         """Those of `NAME.toml`, for the file `NAME.onnx` or the folder `NAME`, or else the defaults."""
-        stem = model.absolute().name if model.is_dir() else model.stem
-        folder = model.parent if model.name else model.absolute().parent
-        found = sorted(path for path in folder.glob("*") if path.name.lower() == f"{stem}.toml".lower())
+        model = Path(model) if Path(model).name else Path(model).absolute()
+        stem = model.name if model.is_dir() else model.stem
+        found = sorted(path for path in model.parent.glob("*") if path.name.lower() == f"{stem}.toml".lower())
         return cls.load(next((path for path in found if path.stem == stem), found[0])) if found else cls()
 
 
 def read_labels(path: Path) -> list[str]:
-    return [line.strip() for line in _read_text(path, "labels").splitlines()]
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with a BOM or without
+    except OSError as error:
+        raise VideoError(f"Cannot read the labels {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise VideoError(
+            f"The labels {path} are not UTF-8 text ({brief(error)}). Save them as that."
+        ) from error
+    return [line.strip() for line in text.splitlines()]
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _read_text(path: Path, what: str) -> str:
-    try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with a BOM or without
-    except OSError as error:
-        raise VideoError(f"Cannot read the {what} {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise VideoError(
-            f"The {what} {path} are not UTF-8 text ({brief(error)}). Save them as that."
-        ) from error
-
-
-def _read_table(path: Path) -> dict[str, Any]:
-    text = "\n".join(_read_text(path, "settings").splitlines())
-    text = re.sub(r"(?im)^\s*bgr\s*=\s*(true|false)\b", lambda found: found[0].lower(), text)
-    try:
-        given = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise VideoError(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in task = "detr".'
-        ) from error
-    table = {re.sub("[- ]", "_", key.strip().lower()): value for key, value in given.items()}
-    if len(table) < len(given):
-        raise VideoError(f"{path} gives a key twice, in different spellings. Keep one.")
-    if (version := table.pop("version", VERSION)) != VERSION:
-        raise VideoError(
-            f"{path} has version {version!r}, and this Partita reads {VERSION}. Upgrade Partita."
-        )
-    known = ["version", *(item.name for item in fields(Settings) if item.name != "files")]
-    for key, value in table.items():
-        if key not in known:
-            hint = " Keys stand at the top, under no [section]." if isinstance(value, dict) else ""
-            raise VideoError(
-                f"{path} has the unknown key {key!r}.{hint or suggestion(key, known)} "
-                f"The keys are {', '.join(known)}."
-            )
-    return table

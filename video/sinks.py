@@ -111,6 +111,8 @@ def _file_sink(place: Destination, scratch: Path, rates: Sequence[float]) -> Ite
 
 
 def _write_picture(encoder: Encoder, result: Result) -> None:
+    if result.frame.tensors is not None:
+        raise VideoError("An input holds tensors, so no video can be drawn. Write .jsonl or .npz.")
     try:
         picture = annotate(result.frame.rgb, result.record)
     except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder

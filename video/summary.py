@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from partita.graph.errors import OutputError, PartitaError, VideoError
+from partita.graph.errors import OutputError, PartitaError
 from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
 from partita.video.counts import Counts
 from partita.video.job import Result
@@ -43,10 +43,6 @@ def write_results(
     An error leaves no file, unless an input is a stream, whose frames could not be had again.
     """
     job = results.job
-    if not job.has_pictures and any(place.path.suffix.lower() == ".mp4" for place in places):
-        raise VideoError(
-            "An input holds tensors and no pictures, so no video can be drawn. Write .jsonl or .npz."
-        )
     keeps_files = any(isinstance(source, str) and is_stream(source) for source in job.sources)
     latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
     interrupted, failure = False, None

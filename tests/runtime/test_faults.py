@@ -168,3 +168,12 @@ with partita.Engine(through(Probe("a", hook))) as engine:
 def test_python_does_not_exit_under_an_abandoned_call_that_still_computes():
     run = subprocess.run([sys.executable, "-c", SLOW_CALL], capture_output=True, text=True, cwd=ROOT)
     assert (run.returncode, run.stdout) == (0, "returned\n")
+
+
+def test_fallback_overrides_a_saved_plan(tmp_path):
+    plan = through(Probe("a"), failing := Probe("b", failing_at("dispatch", 2)))
+    partita.save_plan(plan, tmp_path / "plan.json")
+    saved = partita.load_plan(tmp_path / "plan.json", plan.request.graph, [Probe("a"), failing])
+    with partita.Engine(saved, **FALLBACK) as engine:
+        assert numbers(engine, 6) == list(range(6))
+    assert engine.plan.placement == {"n0": "a", "n1": "a"}

@@ -16,9 +16,9 @@ import partita
 from partita.video import Counts
 from partita.video.sources import camera
 from partita.video.sources.urls import without_secrets
-from tests.support.clips import grey_ramp, write_clip
+from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.levels import grey, level_of, levels_by_stream, stream
-from tests.support.probe import join_abandoned
+from tests.support.probe import Probe, join_abandoned
 from tests.support.rtsp import PASSWORD, Publisher, free_port, rtsp_server
 
 ENOUGH_FRAMES = 1000  # 40 s of one camera, which only a failing test reaches
@@ -129,6 +129,17 @@ def serving(body, **headers):
             yield f"http://127.0.0.1:{server.server_port}/video"
         finally:
             server.shutdown()
+
+
+def test_after_an_error_the_files_keep_a_streams_frames_so_far(tmp_path):
+    body = write_clip(tmp_path / "a.mp4", grey_ramp(9), options={"movflags": "faststart"}).read_bytes()
+    device = Probe("a", lambda phase, level: phase == "dispatch" and level > 28 and 1 / 0)
+    with (
+        serving(body, Content_Length=len(body)) as address,
+        pytest.raises(partita.PartitaError, match="frame 5"),
+    ):
+        partita.video.write(stream([address], device), tmp_path / "out.mp4")
+    assert len(read_clip(tmp_path / "out.mp4")) == 5
 
 
 def test_a_file_over_http_loses_nothing_and_ends(tmp_path):

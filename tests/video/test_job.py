@@ -155,6 +155,11 @@ def test_samples_are_spread_over_a_clip_and_fit_its_size(clip):
     np.testing.assert_allclose([batch["x"].mean() for batch in batches], [20, 28, 36], atol=1.5)
 
 
+def test_samples_fill_a_models_own_batch(clip):
+    _, batches = sample_batches(partita.load(chain((2, 3, 8, 8), "Abs")), str(clip), AS_IS, 2)
+    np.testing.assert_allclose([x["x"].mean(axis=(1, 2, 3)) for x in batches], [[20, 26], [32, 38]], atol=1.5)
+
+
 def test_samples_of_several_named_inputs(tmp_path):
     model = parse("g (float[N,2] a, int64[2] b, float c) => (y, z) { y = Mul(a, c) z = Neg(b) }")
     np.savez(tmp_path / "in.npz", a=np.ones((5, 2)), b=np.int32([[1, 2], [3, 4]]), c=0.5, spare=1)

@@ -186,6 +186,13 @@ def test_an_error_names_its_stage_and_frame_after_the_results_before_it(source, 
     assert (levels, counts.delivered, counts.failed, counts.in_flight) == ([0, 1, 2], 3, failed, 0)
 
 
+def test_an_error_on_a_live_stream_abandons_no_lane(caplog):
+    results = stream([live(endless())], Probe("a", lambda phase, _: phase == "collect" and 1 / 0))
+    with pytest.raises(partita.PartitaError, match="division by zero"):
+        list(results)
+    assert (caplog.messages, results.counts[0].failed) == ([], {"model": 1})
+
+
 @pytest.mark.parametrize("hangs", [False, True])
 def test_streams_go_on_in_order_when_a_device_is_taken_out(hangs):
     with hanging_at("dispatch", 5) as hang:

@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from partita.graph.errors import DeviceError, PartitaError, VideoError, brief
@@ -62,8 +63,11 @@ class ClusterRun(Results):
     ) -> None:
         """Without `pictures` or `outputs`, results come without those, which spares the network."""
         super().__init__(job)
+        for source in job.sources:
+            if not isinstance(source, str):
+                raise VideoError(f"Another machine cannot read {source.name}. Give paths or URLs.")
         self._ray, self._address, self._resources = import_ray(), address, resources_for(devices)
-        self._assignment = Assignment(job.for_another_machine(), planner, pictures, outputs)
+        self._assignment = Assignment(job, planner, Path.cwd(), pictures, outputs)
         self._connection = contextlib.ExitStack()
         self._polling = threading.Lock()  # held while Ray is in use, so that it is not shut down meanwhile
         self._actors: list[_Actor] = []
@@ -160,7 +164,7 @@ class ClusterRun(Results):
         if share.actor in self._actors:
             self._actors.remove(share.actor)
             self._ray.kill(share.actor.handle)
-        names = ", ".join(self._assignment.job.names[stream] for stream in share.streams)
+        names = ", ".join(self.job.names[stream] for stream in share.streams)
         self._deaths.update(share.streams)
         if self._deaths[share.streams[0]] > _MOST_DEATHS:
             raise VideoError(f"Workers keep dying on {names}. Ray says: {brief(error, 600)}") from error

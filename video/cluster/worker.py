@@ -1,12 +1,15 @@
 """What runs in a Ray actor: one engine, and the shares of the streams that it has been given."""
 
 import concurrent.futures
+import contextlib
 import logging
+import os
 import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from partita.graph.errors import PartitaError
 from partita.graph.ir import Graph
@@ -25,6 +28,8 @@ _REPLY_WITHIN_S = 0.5  # so that notices get through while a camera is down
 class Assignment:
     job: Job
     planner: Callable[[Graph], Plan]
+    folder: Path
+    """The driver's working folder. Where a node has it too, relative paths mean the same."""
     sends_pictures: bool
     sends_outputs: bool
 
@@ -45,16 +50,14 @@ class _Notices(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._kept: deque[tuple[int, str]] = deque(maxlen=1000)
+        self._taking = threading.Lock()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._kept.append((record.levelno, record.getMessage()))
 
     def take(self) -> list[tuple[int, str]]:
-        self.acquire()
-        try:
+        with self._taking:
             return [self._kept.popleft() for _ in range(len(self._kept))]
-        finally:
-            self.release()
 
 
 class Worker:
@@ -66,6 +69,8 @@ class Worker:
         self._engine: Engine | None = None
         self._runs: dict[int, tuple[LocalRun, Positions]] = {}
         logging.getLogger("partita").addHandler(self._notices)
+        with contextlib.suppress(OSError):
+            os.chdir(assignment.folder)
 
     def ready(self) -> None:
         """Returns once Ray has placed the actor."""
