@@ -10,6 +10,7 @@ its outcome, so a hung call that returns after all cannot give a result twice.
 
 import itertools
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -85,7 +86,8 @@ class Executor:
                 return
             if self._watchdog is not None:
                 self._watchdog.close()
-            if not self._quiet_within(_GRACE_S):
+            is_hung = any(self._pipeline.overdue(self._policy.timeout_s or math.inf))
+            if is_hung or not self._quiet_within(_GRACE_S):
                 busy = [failure.device for _, _, failure in self._pipeline.overdue(0)]
                 _interrupt(self._devices[name] for name in self._devices if self._changes or name in busy)
                 self._quiet_within(_INTERRUPTED_S)

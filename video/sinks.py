@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import select
 import sys
 import tempfile
 import zipfile
@@ -90,6 +91,7 @@ def open_sinks(
                         used.add(place)
             if Destination(STDOUT) in places:  # outside, since a full pipe can block for ever
                 with writing("to stdout"):
+                    _wait_for_room(stdout)
                     _write_json(stdout, result)
 
         yield write, used
@@ -118,6 +120,12 @@ def _write_picture(encoder: Encoder, result: Result) -> None:
     except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder
         raise VideoError(f"The record of frame {result.frame.index} cannot be drawn: {error!r}.") from error
     encoder.write(picture, result.frame.time)
+
+
+def _wait_for_room(pipe: IO[str]) -> None:
+    """If Ctrl-C came in a blocked write instead, its line would stay in the buffer, and block the exit."""
+    with contextlib.suppress(OSError, ValueError):  # it is no pipe
+        select.select([], [pipe], [])
 
 
 def _write_json(file: IO[str], result: Result) -> None:

@@ -1,11 +1,14 @@
 """`partita run` with many inputs, cameras and faults. Its plain use is in test_commands.py."""
 
+import fcntl
 import json
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -18,6 +21,7 @@ from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.cluster import ROOT
 from tests.support.command import COMMAND, partita_command
 from tests.support.graphs import parse
+from tests.support.probe import PATIENCE_S
 from tests.support.rtsp import PASSWORD, Publisher, rtsp_server
 
 PLUG_IN = """
@@ -104,6 +108,19 @@ def test_a_signal_ends_a_run_whose_device_hangs(folder, with_shaky_device):
         _, errors = process.communicate()
     assert (process.returncode, len(read_clip(folder / "out.mp4"))) == (130, 5)
     assert "Traceback" not in errors
+
+
+def test_a_signal_ends_a_run_whose_reader_has_stalled(folder):
+    reading, writing = os.pipe()
+    fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
+    with subprocess.Popen([*COMMAND, "run", MODEL, *["clip.mp4"] * 9], cwd=folder, stdout=writing) as process:
+        os.close(writing)
+        with os.fdopen(reading) as pipe:
+            select.select([pipe], [], [])
+            time.sleep(0.5)  # for the pipe to fill
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE_S) == 130
+            assert 0 < len(records_of(pipe.read())) < 180
 
 
 def test_ctrl_c_on_a_camera_leaves_whole_files_and_no_password(tmp_path):
