@@ -3,22 +3,22 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from partita.graph.errors import ModelError, VideoError, listing
-from partita.graph.ir import Array, Graph, Value, format_shape
-from partita.graph.passes.bind_shapes import bind_shapes
+from partita.graph.errors import VideoError
+from partita.graph.ir import Array, Graph
 from partita.runtime.batches import Handed
+from partita.video.fitting import checked_tensor, fitted, no_rows, of_one_frame
 from partita.video.flow import Flow
 from partita.video.preprocess import ImageInput, Normalisation, Preprocessor
 from partita.video.settings import Settings
 from partita.video.sources import Source, open_source
 from partita.video.sources.camera import Reconnection
 from partita.video.sources.urls import is_stream
-from partita.video.sources.video import NO_PICTURE, Frame, Video
+from partita.video.sources.video import Frame, Video
 from partita.video.tasks import infer_task, make_task
 from partita.video.tasks.custom import Custom
 from partita.video.tasks.raw import Raw
@@ -48,7 +48,7 @@ class Job:
         if not sources:
             raise VideoError("No input is given.")
         self.flow = flow
-        self._declared = self._of_one_frame(graph, graph.inputs)
+        self._declared = of_one_frame(graph, graph.inputs, flow.batch)
         self.sources: list[str | Video] = []
         """By name, those that can be opened again. So only the inputs that are being read hold a file."""
         self.names: list[str] = []
@@ -58,13 +58,13 @@ class Job:
         self.has_pictures = True
         self._counts: list[int] = []
         for source in sources:
-            self._check(source, len(sources) > 1)
-        self.graph = self._fitted(graph)
-        self._inputs = self._of_one_frame(self.graph, graph.inputs)
+            self._check(source)
+        self.graph = fitted(graph, flow.batch, self._first_frame)
+        self._inputs = of_one_frame(self.graph, graph.inputs, flow.batch)
         image = None
         with contextlib.suppress(VideoError):  # then only tensors can come
             image = ImageInput(self._inputs)
-        outputs, size = self._of_one_frame(self.graph, graph.outputs), image.size if image else (1, 1)
+        outputs, size = of_one_frame(self.graph, graph.outputs, flow.batch), image.size if image else (1, 1)
         self.task = make_task(settings, outputs, size)
         # Asking for raw outputs must not change what the model is fed.
         usual = infer_task(outputs, size) if isinstance(self.task, Raw | Custom) else type(self.task)
@@ -90,7 +90,7 @@ class Job:
         for row, frame in enumerate(frames):
             if frame.tensors is not None:
                 for value in self._inputs:
-                    batch[value.name][row] = _tensor(frame.tensors, value)[0]
+                    batch[value.name][row] = checked_tensor(frame.tensors, value)[0]
             elif self.preprocess is not None:
                 self.preprocess.fill(batch[self._inputs[0].name][row], frame.rgb)
             else:
@@ -104,7 +104,7 @@ class Job:
         if self.flow.batch > 1:
             for name, array in outputs.items():
                 if np.shape(array)[:1] != (self.flow.batch,):
-                    raise VideoError(_no_rows(name, np.shape(array), self.flow.batch))
+                    raise no_rows(name, np.shape(array), self.flow.batch)
             outputs = {name: array[row : row + 1] for name, array in outputs.items()}
         view = self.preprocess.view(frame.rgb) if self.preprocess else _NO_VIEW
         width, height = (view.width, view.height) if self.preprocess else (None, None)
@@ -117,15 +117,16 @@ class Job:
         }
         if frame.file is not None:
             record["file"] = frame.file
-        return Result(stream, frame, outputs, record | self.task.decode(outputs, view) | record)
+        fields = self.task.decode(outputs, view)
+        return Result(stream, frame, outputs, record | fields | record)  # ours come first, and stay
 
-    def _open(self, source: Source, patient: bool) -> Video:
+    def _open(self, source: Source, patient: bool = False) -> Video:
         reconnection = Reconnection(self.flow.source_timeout_s, self.flow.retries, patient)
         return open_source(source, self._declared, reconnection)
 
-    def _check(self, source: Source, several: bool) -> None:
+    def _check(self, source: Source) -> None:
         """Note what is known of an input. A file's first frame is tried, but nothing is waited for."""
-        video, first = self._open(source, several), None
+        video, first = self._open(source), None
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         if name is not None and not is_stream(name):
             if any(path.is_fifo() for path in video.files):  # it can be read only once
@@ -148,9 +149,7 @@ class Job:
         problem = VideoError("No input has a frame, so the sizes that the model leaves open stay unknown.")
         for source in self.sources:
             with contextlib.ExitStack() as stack:
-                video = (
-                    source if isinstance(source, Video) else stack.enter_context(self._open(source, False))
-                )
+                video = source if isinstance(source, Video) else stack.enter_context(self._open(source))
                 try:
                     if frame := video.peek():
                         return frame
@@ -159,57 +158,3 @@ class Job:
                         raise
                     problem = error
         raise problem
-
-    def _fitted(self, graph: Graph) -> Graph:
-        """Fix the sizes that the model leaves open, and the batch size."""
-        shapes = {value.name: value.dims for value in self._declared}
-        if not all(value.is_static for value in self._declared):
-            first = self._first_frame_if_needed()
-            if first.tensors is None:
-                image = ImageInput(self._declared)
-                shapes = {image.value.name: image.shape_for(first.rgb)}
-            else:
-                shapes = {value.name: _tensor(first.tensors, value).shape for value in self._declared}
-        if self.flow.batch > 1:
-            shapes = {name: (self.flow.batch, *shape[1:]) for name, shape in shapes.items()}
-        if all(graph.values[name].shape == shape for name, shape in shapes.items()):
-            fitted = graph
-        else:
-            try:
-                fitted = bind_shapes(graph, shapes)
-            except ModelError as error:
-                described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
-                raise VideoError(f"The model cannot take {described}. {error}") from error
-        for value in (fitted.values[name] for name in fitted.outputs if self.flow.batch > 1):
-            if value.shape is not None and not value.admits((self.flow.batch, *value.dims[1:])):
-                raise VideoError(_no_rows(value.name, value.dims, self.flow.batch))
-        return fitted
-
-    def _first_frame_if_needed(self) -> Frame:
-        with contextlib.suppress(VideoError):
-            if not ImageInput(self._declared).follows_frame:
-                return Frame(NO_PICTURE, 0, 0.0)
-        return self._first_frame()
-
-    def _of_one_frame(self, graph: Graph, names: Sequence[str]) -> list[Value]:
-        values = [graph.values[name] for name in names]
-        return [replace(v, shape=(1, *v.shape[1:])) if self.flow.batch > 1 and v.shape else v for v in values]
-
-
-def _tensor(tensors: Mapping[str, Array], value: Value) -> Array:
-    if value.name not in tensors:
-        raise VideoError(f"The frame lacks the input {value.name!r}. It has {listing(tensors)}.")
-    array = tensors[value.name]
-    if array.dtype != value.dtype or not value.admits(array.shape):
-        raise VideoError(
-            f"The input {value.name!r} must be {value.dtype} {format_shape(value.shape)}, "
-            f"not {array.dtype} {format_shape(array.shape)}."
-        )
-    return array
-
-
-def _no_rows(name: str, shape: Sequence[int], batch: int) -> str:
-    return (
-        f"For a batch of {batch}, the output {name!r} is {format_shape(shape)}, and not a row a frame. "
-        "Export the model with an open batch size, or leave --batch out."
-    )
