@@ -250,7 +250,9 @@ class Executor:
     def _plan_around(self, error: BaseException, failed: Plan, request: Request) -> Plan:
         if isinstance(error, DeviceFailure):
             plan = make_plan(without_device(request, error.device), failed.graph)
-            _log.warning("%s. Planned again without it, on %s.", error, " and ".join(plan.devices))
+            _log.warning(
+                "%s. Planned again without it, on %s.", str(error).rstrip("."), " and ".join(plan.devices)
+            )
             return plan
         assert isinstance(error, NodesRejected)
         return _plan_without(
