@@ -23,24 +23,20 @@ class Trial:
         self._inputs = {
             name: rng.standard_normal(graph.values[name].dims, np.float32) for name in graph.inputs
         }
-        if any(node.op in ("Sqrt", "Log", "Pow", "Div", "Reciprocal") for node in graph.nodes) and not all(
-            np.isfinite(array).all() for array in self._values(graph.outputs).values()
-        ):
+        # An output that is NaN cannot be compared, so give a Sqrt or Log numbers that it is defined for.
+        if not all(np.isfinite(array).all() for array in self._values(graph.outputs).values()):
             self._inputs = {name: np.asarray(np.abs(array) + 0.5) for name, array in self._inputs.items()}
 
     def check(self, executable: Executable, part: Graph, precision: str) -> None:
         """Raise `Fault` unless `executable` computes `part`, which is the segment or some of its nodes."""
         values = self._values((*part.inputs, *part.outputs))
-        found = executable.collect(
-            executable.dispatch(executable.prepare({name: values[name] for name in part.inputs}))
-        )
+        prepared = executable.prepare({name: values[name] for name in part.inputs})
+        found = executable.collect(executable.dispatch(prepared))
         for name in part.outputs:
             finite = np.isfinite(values[name])
             right = values[name][finite]
-            error = np.abs(found[name][finite] - right).max(initial=0) / np.abs(right).max(
-                initial=_SMALLEST_SCALE
-            )
-            if not error <= _TOLERANCE[precision]:
+            error = np.abs(found[name][finite] - right).max(initial=0)
+            if not error <= _TOLERANCE[precision] * np.abs(right).max(initial=_SMALLEST_SCALE):
                 raise Fault("on a trial input, the bmodel differs from the CPU")
 
     def _values(self, names: tuple[str, ...]) -> Mapping[str, Array]:

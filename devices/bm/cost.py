@@ -18,13 +18,13 @@ _LINK_BYTES_PER_S = 3e9
 TERMS = ("layers", "products", "windows", "simple", "hard", "weights", "results", "ports")
 """A count of layers; steps of a lane in four kinds of arithmetic; and elements of three kinds of tensor."""
 RATES_PS = {
-    ("bm1684", 32): (2.38e5, 2400, 3000, 0, 5e4, 57.1, 1.32, 82.2),
-    ("bm1684x", 32): (2.38e5, 912, 1450, 0, 26500, 57.1, 1.32, 82.2),
-    ("bm1684x", 16): (2.38e5, 5000, 1450, 0, 26500, 30, 1.32, 82.2),
-    ("bm1688", 32): (6.3e5, 965, 2370, 1850, 48600, 79, 0, 170),
-    ("bm1688", 16): (6.3e5, 2000, 2370, 1850, 48600, 40, 0, 170),
+    ("bm1684", 32): (0, 1980, 7760, 11200, 524000, 63.6, 0, 115),
+    ("bm1684x", 32): (238000, 912, 1450, 0, 26500, 57.1, 1.32, 82.2),
+    ("bm1684x", 16): (289000, 1580, 2050, 0, 23300, 44.3, 0, 97.4),
+    ("bm1688", 32): (630000, 965, 2370, 1850, 48600, 79, 0, 170),
+    ("bm1688", 16): (312000, 1570, 813, 0, 28800, 84.3, 5.87, 278),
 }
-"""Picoseconds for one of each term, by chip and bits."""
+"""Picoseconds for one of each term, by chip and bits. A rate of 0 is work that other work hides."""
 
 _LANES_AND_UNITS = {"bm1684": (64, 32), "bm1684x": (64, 16), "bm1688": (32, 4)}
 _CHANNELS_AT_ONCE = {"bm1684x": 32, "bm1688": 16}  # the inputs to a 16-bit product

@@ -33,6 +33,8 @@ def matrix_product(net: Subgraph, node: Node) -> None:
 @register_bridge("Gemm")
 def fully_connected(net: Subgraph, node: Node) -> None:
     _require_computed_rows(net, node)
+    if len(net.dims(node.inputs[0])) != 2:
+        raise Refusal("Gemm is bridged for a 2-D input")
 
     def side(name: str, transposed: bool) -> Operand:
         if not transposed:

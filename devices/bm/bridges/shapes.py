@@ -13,9 +13,9 @@ _HIGHEST_RANK = 6  # attention heads, channel shuffles and pixel shuffles pass t
 def permute(net: Subgraph, source: Operand, order: Sequence[int]) -> Operand:
     dims = [net.dims(source)[axis] for axis in order]
     moved = [axis for axis, size in zip(order, dims, strict=True) if size > 1]
-    return (
-        net.view(source, dims) if moved == sorted(moved) else net.layer("Permute", dims, source, order=order)
-    )
+    if moved == sorted(moved):
+        return net.view(source, dims)
+    return net.layer("Permute", dims, source, order=order)
 
 
 def take(net: Subgraph, source: Operand, ranges: Mapping[int, range]) -> Operand:
@@ -56,13 +56,10 @@ def concat(net: Subgraph, node: Node) -> None:
 @register_bridge("Slice", highest_rank=_HIGHEST_RANK)
 def strided_slice(net: Subgraph, node: Node) -> None:
     dims, ranges = net.dims(node.inputs[0]), {}
-    starts, ends, axes, steps = (
-        integers(net, node, position, name)
-        for position, name in enumerate(("starts", "ends", "axes", "steps"), 1)
-    )
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    starts, ends = integers(net, node, 1, "starts"), integers(net, node, 2, "ends")
+    axes = integers(net, node, 3, "axes") or range(len(starts))
+    steps = integers(net, node, 4, "steps") or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         if step < 0:
             raise Refusal("Slice is bridged with positive steps")
         ranges[axis % len(dims)] = range(dims[axis])[start:end:step]
@@ -98,6 +95,5 @@ def pad(net: Subgraph, node: Node) -> None:
         raise Refusal(f"{mode} padding is bridged on the last two axes")
     image, padded = ((1, 1, 1, *net.dims(name))[-4:] for name in (node.inputs[0], node.outputs[0]))
     source = net.view(node.inputs[0], image)
-    return net.define(
-        node.outputs[0], net.layer("Pad", padded, source, paddings=before + after, val=value, mode=mode)
-    )
+    result = net.layer("Pad", padded, source, paddings=before + after, val=value, mode=mode)
+    return net.define(node.outputs[0], result)

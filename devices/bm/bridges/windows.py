@@ -29,7 +29,8 @@ def convolution(net: Subgraph, node: Node) -> None:
 @register_bridge("ConvTranspose")
 def transposed_convolution(net: Subgraph, node: Node) -> None:
     window, groups = _window(net, node), node.attrs.get("group", 1)
-    _, bias = constant(net, node, 1), constant(net, node, 2)
+    filters, bias = constant(net, node, 1), constant(net, node, 2)
+    assert filters is not None
     source, result = net.dims(node.inputs[0])[2:], net.dims(node.outputs[0])[2:]
     whole = [(source[i] - 1) * window.strides[i] + window.span(i) for i in (0, 1)]
     extra = [result[i] - (whole[i] - window.before[i] - window.after[i]) for i in (0, 1)]
@@ -37,22 +38,14 @@ def transposed_convolution(net: Subgraph, node: Node) -> None:
         raise Refusal(
             "the compiler gives wrong numbers when a transposed convolution's padding reaches its kernel"
         )
-    filters = net.graph.constants[node.inputs[1]]
     inputs, outputs = filters.shape[:2]
     depthwise = (groups, outputs) == (inputs, 1)
     if net.target.chip == "bm1684" and (window.dilations[1] > 1 or not (groups == 1 or depthwise)):
         raise Refusal("the BM1684 gets transposed convolutions wrong in groups, or dilated across")
     by_group = filters.reshape(groups, inputs // groups, outputs, *window.kernel).swapaxes(1, 2)
     operands = (node.inputs[0], net.view(by_group, (outputs, inputs, *window.kernel)), bias)
-    net.add_layer(
-        node,
-        "Deconv",
-        *operands,
-        **_geometry(window),
-        group=groups,
-        dilations=window.dilations,
-        output_padding=extra,
-    )
+    attributes = _geometry(window) | {"group": groups, "dilations": window.dilations}
+    net.add_layer(node, "Deconv", *operands, **attributes, output_padding=extra)
 
 
 @register_bridge("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
