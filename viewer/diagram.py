@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Literal
 
 from partita.graph.ir import Value
@@ -12,7 +13,8 @@ from partita.graph.partition.segment import HOST, Format, Group, Segment
 from partita.viewer import words
 
 # Okabe and Ito's palette, whose colours stay apart under each common kind of colour blindness.
-_PALETTE = ("#e69f00", "#2b8fd6", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#c9b800")
+_PALETTE = ("#e69f00", "#2b8fd6", "#cc79a7", "#d55e00", "#56b4e9", "#c9b800")
+_HOST_COLOUR = "#009e73"
 
 Kind = Literal["input", "output", "segment", "conversion", "transfer", "group", "port", "label"]
 
@@ -46,7 +48,10 @@ class Diagram:
 
 
 def colours(plan: Plan) -> Mapping[str, str]:
-    return {name: _PALETTE[index % len(_PALETTE)] for index, name in enumerate(plan.offers)}
+    """The first device that shares the host has the same colour in every plan."""
+    devices, others = plan.request.all_devices, cycle(_PALETTE)
+    host = next((device for device in devices if device.shares_host), None)
+    return {device.name: _HOST_COLOUR if device is host else next(others) for device in devices}
 
 
 def overview(plan: Plan) -> Diagram:
@@ -96,6 +101,23 @@ def interior(segment: Segment) -> Diagram:
     for name in segment.outputs:
         diagram.links.append(Link(holders[name], diagram.add(Box("port", name)), graph.values[name]))
     return diagram
+
+
+def with_labels(diagram: Diagram) -> Diagram:
+    """A value's label is a box on its way, so that the layout leaves room for it."""
+    labelled, labels = Diagram(), dict[tuple[int, str], int]()
+    leaving: list[dict[str, Box]] = [{} for _ in diagram.boxes]
+    for link in diagram.links:
+        leaving[link.source][link.value.name] = Box("label", words.tensor(link.value, link.port))
+    places = []
+    for index, box in enumerate(diagram.boxes):
+        places.append(labelled.add(box))
+        labels.update({(index, name): labelled.add(label) for name, label in leaving[index].items()})
+    for link in diagram.links:
+        label = labels[link.source, link.value.name]
+        labelled.links.append(replace(link, source=places[link.source], target=label))
+        labelled.links.append(replace(link, source=label, target=places[link.target]))
+    return labelled
 
 
 def _conversion(value: Value, chain: list[Conversion]) -> Box:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import Group, Segment
 from partita.viewer import graphviz, words
-from partita.viewer.diagram import Box, Diagram, colours, interior, overview
+from partita.viewer.diagram import Box, Diagram, colours, interior, overview, with_labels
 from partita.viewer.layout import Arranger
 
 _INK, _FAINT = "#1c2430", "#5d6877"
 _MOST_OPEN = {"svg": 500, "png": 80}  # groups; a larger plan is drawn with its segments closed
 _MOST_ROUTED = 250  # boxes; Graphviz is told where more than these go
-_CELL = 320, 90
+_CELL = 260, 48
 _LEFT = '<br align="left"/>'
 _STYLE = f"""\
 graph [fontname="Helvetica" fontsize=12 fontcolor="{_INK}" labelloc=t pad=0.3 ranksep=0.22 nodesep=0.35]
@@ -28,10 +28,11 @@ def picture(plan: Plan, kind: str, most_open: int | None = None) -> bytes:
     graphviz.load_fonts()
     diagram, groups = overview(plan), sum(len(segment.groups) for segment in plan.segments)
     # Cairo's pictures end at 32,767 pixels a side.
-    more = ['dpi=144 size="100,100"'] if kind == "png" else []
+    more = ['dpi=144 size="40,150"'] if kind == "png" else []
     if len(diagram.boxes) <= _MOST_ROUTED:
         is_open = groups <= (most_open or _MOST_OPEN[kind])
         return graphviz.render(_source(plan, diagram, *more, is_open=is_open), kind)
+    diagram = with_labels(diagram)  # Graphviz takes quadratic time to place the labels of edges
     links = [(link.source, link.target) for link in diagram.links]
     layout = Arranger().arrange([_CELL[0]] * len(diagram.boxes), links)
     more += [f'b{i} [pos="{x},{-layout.rows[i] * _CELL[1]}"]' for i, x in enumerate(layout.xs)]
@@ -63,6 +64,10 @@ def _source(plan: Plan, diagram: Diagram, *more: str, is_open: bool) -> str:
                 f'b{index} [label=<{title}  {price}<br/>{_small(box.note)}> margin="0.2,0.1" {look}]'
             )
     for link in diagram.links:
+        kinds = diagram.boxes[link.source].kind, diagram.boxes[link.target].kind
+        if "label" in kinds:
+            lines.append(f"b{link.source} -> b{link.target}" + " [dir=none]" * (kinds[1] == "label"))
+            continue
         label = _text(words.tensor(link.value, link.port))
         sources, targets = (
             ends.get((end, link.value.name), [f"b{end}"]) for end in (link.source, link.target)
@@ -90,6 +95,8 @@ def _groups(
 
 
 def _plain_box(box: Box) -> str:
+    if box.kind == "label":
+        return f'label=<{_small(box.title)}> shape=plain style=""'
     if box.kind == "conversion":
         label = f"<b>{_text(box.title)}</b><br/>{_small(box.note, '#c9d1dc')}"
         return f'label=<{label}> color="{_INK}" fillcolor="{_INK}" fontcolor=white'

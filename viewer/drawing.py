@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -11,7 +10,7 @@ from partita.graph.ir import Node, Value
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST, Format, Group, Segment
 from partita.viewer import words
-from partita.viewer.diagram import Box, Diagram, Kind, interior, overview
+from partita.viewer.diagram import Box, Diagram, Kind, interior, overview, with_labels
 from partita.viewer.layout import Arranger
 from partita.viewer.reasons import Reasons
 
@@ -22,7 +21,7 @@ _SIZES: Mapping[Kind, tuple[int, int, float, int]] = {
     "input": (64, 26, 7.4, 28),
     "output": (64, 26, 7.4, 28),
     "segment": (290, 56, 8.6, 190),
-    "conversion": (120, 36, 7.2, 28),
+    "conversion": (120, 36, 7.4, 34),
     "transfer": (80, 22, 6.2, 24),
     "group": (150, 40, 7.6, 34),
     "port": (40, 18, 6.0, 18),
@@ -38,7 +37,7 @@ class Drawing:
         self._plan, self._arranger, self._reasons = plan, Arranger(), Reasons(plan)
 
     def content(self) -> Json:
-        return self._laid_out(_with_labels(overview(self._plan)), None)
+        return self._laid_out(with_labels(overview(self._plan)), None)
 
     def _laid_out(self, diagram: Diagram, segment: Segment | None) -> Json:
         boxes = [_sized(box) for box in diagram.boxes]
@@ -104,23 +103,6 @@ class Drawing:
         if constant.size <= 4:
             return name, f"constant {_attribute(constant.tolist())}"
         return name, f"constant {words.shape(value)} · {constant.dtype}"
-
-
-def _with_labels(diagram: Diagram) -> Diagram:
-    """A value's label is a box on its way, so that the layout leaves room for it."""
-    labelled, labels = Diagram(), dict[tuple[int, str], int]()
-    leaving: list[dict[str, Box]] = [{} for _ in diagram.boxes]
-    for link in diagram.links:
-        leaving[link.source][link.value.name] = Box("label", words.tensor(link.value, link.port))
-    places = []
-    for index, box in enumerate(diagram.boxes):
-        places.append(labelled.add(box))
-        labels.update({(index, name): labelled.add(label) for name, label in leaving[index].items()})
-    for link in diagram.links:
-        label = labels[link.source, link.value.name]
-        labelled.links.append(replace(link, source=places[link.source], target=label))
-        labelled.links.append(replace(link, source=label, target=places[link.target]))
-    return labelled
 
 
 def _sized(box: Box) -> Json:

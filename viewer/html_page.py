@@ -59,18 +59,14 @@ class Accuracy(Protocol):
 
 
 def html_page(plan: Plan, run: Json | None, accuracy: Accuracy | None) -> str:
-    content = {
-        "version": 1,
-        **_summary(plan),
-        "diagram": Drawing(plan).content(),
-        "run": run,
-        "accuracy": accuracy and _accuracy(accuracy),
-    }
+    figures = {"version": 1, **_summary(plan), "run": run, "accuracy": accuracy and _accuracy(accuracy)}
+    content = json.loads(json.dumps(figures), parse_constant=lambda _: None)  # JSON has no NaN or infinity
+    content["diagram"] = Drawing(plan).content()
     parts = {
         "title": html.escape(words.clipped(plan.graph.name, 120)),
         "styles": "\n".join(map(_part, _STYLES)),
         "scripts": "\n".join(_part(f"{name}.js") for name in _SCRIPTS),
-        "content": _embedded(content),
+        "content": json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),  # no </script>
     }
     # One pass, so that nothing that was put in is searched again.
     return re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], _part("page.html"))
@@ -114,12 +110,6 @@ def _accuracy(accuracy: Accuracy) -> Json:
         "layers": [{"nodes": x.nodes, "total": pair(x.total), "own": pair(x.own)} for x in accuracy.layers],
         "rejected": list(accuracy.rejected.items()),
     }
-
-
-def _embedded(content: Json) -> str:
-    """Strict JSON, in which NaN and infinity are null, and with no "<" that could end its script element."""
-    strict = json.loads(json.dumps(content), parse_constant=lambda _: None)
-    return json.dumps(strict, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _part(name: str) -> str:

@@ -14,6 +14,8 @@ def clipped(text: str, most: int) -> str:
     """One printable line. A long name loses its middle, since its two ends tell it from its neighbours."""
     if len(text) > most:
         text = f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else "\N{REPLACEMENT CHARACTER}" for letter in text)
 
 
@@ -26,9 +28,8 @@ def basis(plan: Plan, device: str) -> str:
 
 
 def shape(value: Value) -> str:
-    if not value.shape:
-        return format_shape(value.shape)
-    return "\N{MULTIPLICATION SIGN}".join(format_shape([size]) for size in value.shape)
+    sizes = ["?" if size is None else str(size) for size in value.shape or ()]
+    return "\N{MULTIPLICATION SIGN}".join(sizes) or format_shape(value.shape)
 
 
 def storage(value: Value, port: Format) -> str:

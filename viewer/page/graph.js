@@ -1,6 +1,7 @@
 // The graph's camera. Only what is in sight has an element, so a plan of any size pans at the same speed.
 
 const READABLE = 0.62;
+const [FAR, REMOTE] = [0.22, 0.05]; // the scales below which text, and then all but segments, are left out
 const MOST_WIRES = 1500;
 const stage = byId("graph");
 const camera = { x: 0, y: 0, scale: 1 };
@@ -16,16 +17,19 @@ function inSight() {
     const taken = new Set();
     for (const box of diagram.boxes) {
       if (box.top > bottom || box.top + box.height < top || box.left > right || box.left + box.width < left) continue;
-      if (scale < 0.05) {
+      if (scale < REMOTE) {
         // From afar, one segment for every few pixels is enough.
         const pixel = `${Math.round((box.centre * scale) / 3)} ${Math.round((box.top * scale) / 3)}`;
-        if (box.inside && !taken.has(pixel)) boxes.push(box), taken.add(pixel);
+        if (box.inside && !taken.has(pixel)) {
+          boxes.push(box);
+          taken.add(pixel);
+        }
         continue;
       }
       boxes.push(box);
       if (box.open) gather(box.inside, originOf({ segment: box }));
     }
-    for (const wire of scale < 0.05 ? [] : diagram.wires) {
+    for (const wire of scale < REMOTE ? [] : diagram.wires) {
       const crosses = wire.source.top < bottom && wire.target.top > top;
       const endsHere = wire.source.top > top || wire.target.top < bottom;
       if (crosses && (wire.routed || endsHere) && wires.length < MOST_WIRES) wires.push(wire);
@@ -37,7 +41,11 @@ function inSight() {
 
 const drawGraph = oncePerFrame(() => {
   const wanted = inSight();
-  for (const [item, element] of drawn) if (!wanted.has(item)) element.remove(), drawn.delete(item);
+  for (const [item, element] of drawn) {
+    if (wanted.has(item)) continue;
+    element.remove();
+    drawn.delete(item);
+  }
   for (const item of wanted) {
     if (!drawn.has(item)) {
       const element = item.kind ? boxShape(item) : wireShape(item);
@@ -51,7 +59,8 @@ const drawGraph = oncePerFrame(() => {
     classList.toggle("lit", item === state.lit);
   }
   byId("world").setAttribute("transform", `translate(${camera.x} ${camera.y}) scale(${camera.scale})`);
-  stage.classList.toggle("far", camera.scale < 0.22);
+  stage.classList.toggle("far", camera.scale < FAR);
+  stage.classList.toggle("remote", camera.scale < REMOTE);
   drawRailWindow();
 });
 
@@ -126,8 +135,18 @@ function setOpen(boxes, open, still) {
 /** Brings a box to the middle, large enough to read. */
 function reveal(box) {
   if (box.segment && !box.segment.open) setOpen([box.segment], true, box.segment);
-  const [x, y] = originOf(box);
-  const scale = (camera.scale = Math.max(camera.scale, 0.9));
+  camera.scale = Math.max(camera.scale, 0.9);
+  centreOn(box);
+}
+
+function isOnScreen(box) {
+  const { x, y, scale } = camera;
+  const across = x + box.left * scale < stage.clientWidth && x + (box.left + box.width) * scale > 0;
+  return across && y + box.top * scale < stage.clientHeight - 20 && y + (box.top + box.height) * scale > 20;
+}
+
+function centreOn(box) {
+  const [[x, y], { scale }] = [originOf(box), camera];
   const above = Math.max(24, (stage.clientHeight - box.height * scale) / 2);
   moveTo(stage.clientWidth / 2 - (x + box.centre) * scale, above - (y + box.top) * scale);
 }
@@ -137,7 +156,9 @@ function activate(event) {
   const onHead = !event.clientY || event.clientY - stage.getBoundingClientRect().top < camera.y + (box?.top + HEAD) * camera.scale;
   if (box?.inside && (!box.open || onHead)) {
     setOpen([box], !box.open, box);
+    const below = camera.y + (box.top + Math.min(box.height, 320)) * camera.scale - stage.clientHeight;
     if (box.open && camera.scale < READABLE) reveal(box);
+    else if (box.open && below > 0) moveTo(camera.x, camera.y - below);
     if (event.key) requestAnimationFrame(() => drawn.get(box)?.focus());
   }
   select(box ?? null);
@@ -167,7 +188,6 @@ function startGraph() {
   byId("zoom-in").onclick = () => zoom(1.3);
   byId("zoom-out").onclick = () => zoom(1 / 1.3);
   byId("fit").onclick = fit;
-  byId("open-all").hidden = !segments.length;
   byId("open-all").onclick = () => {
     const still = segments.find((box) => camera.y + (box.top + box.height) * camera.scale > 0) ?? segments.at(-1);
     setOpen(segments, segments.some((segment) => !segment.open), still);

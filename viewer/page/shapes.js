@@ -19,7 +19,7 @@ function segmentFace(box) {
 
 function markFace(mark, width) {
   if (!mark) return null;
-  return [svg("rect", { class: "mark", x: width - 58, y: -7, width: 48, height: 14, rx: 7 }), text(width - 34, 3, "middle", mark)];
+  return [svg("rect", { class: "mark", x: width - 58, y: -9, width: 48, height: 13, rx: 6.5 }), text(width - 34, 0.5, "middle", mark)];
 }
 
 function face(box) {
@@ -34,7 +34,7 @@ function face(box) {
         box.feedsRight && !box.feedsLeft // the shape goes where no wire does
           ? text(middle - 7, box.height + 14, "small shape end", box.shape)
           : text(middle + 7, box.height + 14, "small shape", box.shape),
-        markFace(box.segment.groups.some((group) => group.mark !== box.mark) && box.mark, box.width + 14),
+        markFace(box.segment.groups.some((group) => group.mark !== box.mark) && box.mark, box.width + 22),
       ];
     case "conversion":
       return [text(middle, 16, "strong middle", box.title), text(middle, 29, "small middle", box.note)];

@@ -15,7 +15,7 @@ function tiles() {
   return html(
     "div",
     { class: "tiles" },
-    tile("Predicted", rate(plan.fps), UNIT, note(`Modelled, with ${duration(plan.latency_s)} for one frame alone`)),
+    tile("Predicted", rate(plan.fps), UNIT, note(`Modelled. Latency ${duration(plan.latency_s)}`)),
     plan.run && tile("Measured", rate(plan.run.fps), UNIT, caveat),
     tile("Bottleneck", plan.bottleneck, "", note(`Modelled at ${duration(1 / plan.fps)} a batch`)),
   );
@@ -114,5 +114,7 @@ function showLegend() {
   const used = plan.loads_s.filter(([name]) => devices.has(name));
   const steps = ERROR_STEPS.map(([least, colour]) => entry(colour, least > 0 ? `cosine ≥ ${least}` : "lower"));
   const byDevice = used.map(([name]) => entry(deviceColour(name), name));
-  refill(byId("legend"), state.colouring === "device" ? byDevice : steps, entry("var(--solid)", "conversion"));
+  const converts = plan.diagram.boxes.some((box) => box.kind === "conversion");
+  refill(byId("legend"), state.colouring === "device" ? byDevice : steps, converts && entry("var(--solid)", "conversion"));
+  byId("key").hidden = !segments.length;
 }

@@ -2,14 +2,15 @@
 
 const [AXIS, NAMES] = [20, 124];
 const LANE = clamp(Math.floor((0.36 * innerHeight) / plan.run?.lanes.length), 20, 32);
-const BARS_AT_FIRST = 48; // on the busiest lane
+const BARS_AT_FIRST = 32; // on the busiest lane
 
 function orderedLanes() {
   const order = ["host", ...devices.keys()];
   const rank = (lane) => 2 * order.indexOf(lane.device) + lane.bars.some((bar) => bar.phase === "dispatch");
   const lanes = plan.run.lanes.map((lane) => {
     const bars = lane.bars.map(([start, end, batch, stage, phase]) => ({ start, end, batch, stage, phase, lane }));
-    return { ...lane, bars };
+    const name = lane.device === "host" ? lane.name.replace(/^[^#]*[^# ]/, bars[0].phase) : lane.name;
+    return { ...lane, name, bars };
   });
   const byName = (a, b) => (a.device === "host" ? a.bars[0].start - b.bars[0].start : a.name.localeCompare(b.name, "en", { numeric: true }));
   return lanes.sort((a, b) => rank(a) - rank(b) || byName(a, b));
@@ -64,12 +65,12 @@ function startTimeline() {
   const xOf = (time) => NAMES + ((time - from) / span) * width();
 
   const barShapes = (lane, y) => {
-    let covered = -Infinity;
+    const covered = {}; // by phase: a bar that another one hides is left out
     return lane.bars.map((bar) => {
       const [left, right] = [Math.max(NAMES, xOf(bar.start)), Math.min(NAMES + width(), xOf(bar.end))];
-      if (right < left || right <= covered) return null;
+      if (right < left || right <= covered[bar.phase]) return null;
       const size = Math.max(2, right - left - 1);
-      covered = left + size;
+      covered[bar.phase] = left + size;
       const tall = (LANE - 6) / (bar.phase === "prepare" || bar.phase === "collect" ? 2 : 1);
       const element = svg("rect", { class: `bar ${bar.phase}`, x: left, y: y + 3 + (bar.phase === "collect") * tall, width: size, height: tall, rx: Math.min(2.5, size / 4) });
       barOfElement.set(element, bar);
@@ -105,6 +106,7 @@ function startTimeline() {
   const point = (event) => {
     const bar = event.type === "pointermove" && barOfElement.get(event.target);
     state.lit = bar ? boxOfSpan(bar.stage, bar.lane.device) : null;
+    if (state.lit && !isOnScreen(state.lit)) centreOn(state.lit);
     chart.classList.toggle("focused", Boolean(bar));
     for (const [element, other] of barOfElement) element.classList.toggle("lit", other.batch === bar?.batch);
     if (bar) showTip(bar, event);
