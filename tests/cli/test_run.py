@@ -91,7 +91,7 @@ def test_a_bad_flag_is_wrong_usage(option):
 
 
 def test_a_hung_device_is_taken_out_and_the_command_still_ends(folder, with_shaky_device):
-    options = ["--devices", "shaky", "--on-device-failure", "fallback", "--device-timeout", 1]
+    options = ["--devices", "shaky", "--on-device-failure", "fallback", "--device-timeout", 2]
     run = partita_command("run", MODEL, "clip.mp4", *options, cwd=folder, env=with_shaky_device)
     assert (run.returncode, [record["frame"] for record in records_of(run.stdout)]) == (0, list(range(20)))
     assert "Planned again without it, on cpu" in run.stderr

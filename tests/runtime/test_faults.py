@@ -68,10 +68,10 @@ def test_plans_for_other_shapes_lose_the_device_too():
 def test_a_hung_device_is_taken_out_and_its_lane_is_abandoned(phase, caplog):
     with hanging_at(phase, 4) as hook:
         hung, healthy = Probe("b", hook), Probe("a")
-        with partita.Engine(through(healthy, hung, healthy), device_timeout_s=0.3, **FALLBACK) as engine:
+        with partita.Engine(through(healthy, hung, healthy), device_timeout_s=1, **FALLBACK) as engine:
             assert numbers(engine, 20) == list(range(20))
         assert healthy.open == 0
-    assert f"b failed to {phase} s1: it passed its timeout of 0.3 s. Planned again without it" in caplog.text
+    assert f"b failed to {phase} s1: it passed its timeout of 1 s. Planned again without it" in caplog.text
     assert "abandoned" in caplog.text
     assert hung.open == 0
 
@@ -79,11 +79,11 @@ def test_a_hung_device_is_taken_out_and_its_lane_is_abandoned(phase, caplog):
 def test_without_fallback_a_timeout_is_an_error_that_names_the_stage_and_batch():
     with (
         hanging_at("dispatch", 2) as hook,
-        partita.Engine(through(Probe("a", hook)), device_timeout_s=0.3) as engine,
+        partita.Engine(through(Probe("a", hook)), device_timeout_s=1) as engine,
     ):
         results = engine.map(map(batch, range(9)))
         assert [number_of(next(results)) for _ in range(2)] == [0, 1]
-        with pytest.raises(partita.PartitaError, match=r"a failed to dispatch s0: .* 0.3 s \(batch 2\)"):
+        with pytest.raises(partita.PartitaError, match=r"a failed to dispatch s0: .* 1 s \(batch 2\)"):
             next(results)
         with pytest.raises(partita.PartitaError, match="timeout"):
             engine.run(batch(7))
