@@ -25,10 +25,7 @@ RIGHT = Settings(
         TOML.encode(),
         TOML.replace("\n", "\r\n").encode("utf-8-sig"),
         TOML.replace("\n", "\r").encode("utf-16"),
-        (
-            TOML.partition("labels")[0].upper().replace("_", "-").replace("TRUE", "true")
-            + 'Labels = ["Café", "猫"]'
-        ).encode(),
+        (TOML.partition("labels")[0].upper().replace("_", "-") + 'Labels = ["Café", "猫"]').encode(),
         TOML.replace("version = 1", "").replace("crop", "Center crop").encode(),
     ],
 )
