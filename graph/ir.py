@@ -163,6 +163,8 @@ class Graph:
     constants: Mapping[str, Array]
     opsets: Mapping[str, int]
     name: str = "model"
+    digest: str = ""
+    """The SHA-256 of the model that it was loaded from. Shapes and passes do not change it."""
 
     @cached_property
     def dag(self) -> "nx.DiGraph[str]":

@@ -8,6 +8,7 @@ import onnx
 
 from partita.graph.errors import ModelError, brief
 from partita.graph.importing import paddle
+from partita.graph.importing.digest import model_digest
 from partita.graph.importing.functions import inlined_nodes
 from partita.graph.importing.onnx_files import external_tensors, read_onnx
 from partita.graph.importing.weights import constant_of, initializers
@@ -53,6 +54,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, str]:
 def _convert(model: onnx.ModelProto, name: str) -> Graph:
     body = model.graph
     constants, protos = initializers(body), []
+    digest = model_digest(model, constants)
     for proto in inlined_nodes(model, name):
         if (array := constant_of(proto)) is None:
             protos.append(proto)
@@ -77,6 +79,7 @@ def _convert(model: onnx.ModelProto, name: str) -> Graph:
         constants=constants,
         opsets={"": 1} | {_domain(item.domain): item.version for item in imports},
         name=name,
+        digest=digest,
     )
     _check_text(graph)
     _check_links(graph)

@@ -31,6 +31,7 @@ class BmDevice(Device):
     """
 
     launch_s = cost.LAUNCH_S
+    cost_basis = "modelled, from the compiler's estimates and assumed transfers"
 
     def __init__(self, name: str, *, check: bool = True, timeout_s: float | None = None) -> None:
         if not (match := re.fullmatch(r"bm:(sim|emu|\d+)(?::([^:]*)(?::(.*))?)?", name.lower())):
@@ -41,6 +42,7 @@ class BmDevice(Device):
             raise DeviceError(f"{name}: timeout_s must be a number of seconds above 0, not {timeout_s!r}.")
         kind, *parts = (part for part in match.groups() if part is not None)
         self.name, self.target, self._builder = name, Target(*parts), None
+        self.twin_key = self.target, kind
         if kind == "emu":
             self.simulation = f"the host computes what a {self.target} would take, with no toolchain"
             return
@@ -51,6 +53,7 @@ class BmDevice(Device):
             else:
                 worker = Worker(libraries.of_card(int(kind)), timeout_s)
                 self.target = _target_of_card(worker, self.target if parts else None)
+                self.twin_key = self.target, "card"
         except DeviceError as error:
             raise DeviceError(f"{name}: {error}") from error
         self._builder = Builder(name, self.target, worker, check)

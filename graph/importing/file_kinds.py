@@ -60,7 +60,7 @@ def read_head(path: Path) -> bytes:
     return head
 
 
-def refuse_other_formats(path: Path, wanted: str = "an ONNX or Paddle model") -> None:
+def refuse_other_formats(path: Path, wanted: str = "an ONNX model or a Paddle model") -> None:
     head = read_head(path)
     for pattern, kind, way_out in _BY_CONTENT:
         if re.match(pattern, head, re.DOTALL):

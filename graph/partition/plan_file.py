@@ -1,6 +1,5 @@
 """A plan's choices as JSON. It holds no time, so the same choices always give the same bytes."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,10 +30,10 @@ class SavedPlan:
     kept: Kept
 
     def check_model(self, graph: Graph) -> None:
-        if _digest(graph) != self.digest:
+        if graph.digest != self.digest:
             raise PlanError(
                 f"The plan {self.kept.file} is for another model: {self.model!r} with the hash "
-                f"{self.digest[:12]}, and not {graph.name!r} with {_digest(graph)[:12]}. "
+                f"{self.digest[:12]}, and not {graph.name!r} with {graph.digest[:12]}. "
                 "Make a plan for this one."
             )
         for name, shape in self.shapes.items():
@@ -55,7 +54,7 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
     content = {
         "format": _FORMAT,
         "version": VERSION,
-        "model": {"name": plan.graph.name, "sha256": _digest(request.graph)},
+        "model": {"name": plan.graph.name, "sha256": plan.graph.digest},
         "shapes": dict(plan.graph.input_shapes),
         "objective": request.objective,
         "devices": [
@@ -144,7 +143,3 @@ def _spread(value: object, depth: int, indent: str) -> str:
             [f"{_spread(k, 0, '')}: {_spread(item, depth - 1, inner)}" for k, item in value.items()],
         )
     return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
-
-
-def _digest(graph: Graph) -> str:
-    return hashlib.sha256(graph.to_onnx().SerializeToString()).hexdigest()
