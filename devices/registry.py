@@ -10,6 +10,8 @@ from partita.devices.bm.device import BmDevice, cards
 from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
+from partita.devices.openvino.device import OpenVinoDevice, openvino_accelerators, openvino_devices
+from partita.devices.ort.device import OrtDevice, gpu_providers, providers
 from partita.devices.profile import Profile
 from partita.devices.roofline import RooflineDevice
 from partita.graph.errors import DeviceError, PartitaError, brief, suggestion
@@ -45,6 +47,10 @@ def open_device(name: str, *, check: bool = True) -> Device:
         raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
     if family == "bm" and re.fullmatch(r"(sim|emu|\d+)(:.*)?", rest):
         return BmDevice(name, check=check)
+    if family == "ort" and rest:
+        return OrtDevice(name)
+    if family == "openvino" and rest:
+        return OpenVinoDevice(name)
     for entry in entry_points(group=_ENTRY_POINTS, name=family):
         try:
             device: Device = entry.load()(name)
@@ -53,7 +59,7 @@ def open_device(name: str, *, check: bool = True) -> Device:
         except Exception as error:
             raise DeviceError(f"{name}: its plug-in {entry.value} failed: {brief(error)}") from error
         return device
-    known = ["cpu", *_SIMULATED, _PER_TENSOR, *_plug_ins()]
+    known = ["cpu", *_SIMULATED, _PER_TENSOR, "bm:0", "openvino:CPU", "ort:CUDA", *_plug_ins()]
     raise DeviceError(
         f"Unknown device {name!r}. The devices are {', '.join(known)}.{suggestion(name, known)}"
     )
@@ -66,7 +72,7 @@ def device_of_profile(profile: Profile) -> Device:
 def usual_devices(check: bool = True) -> list[Device]:
     """The CPU, and each real accelerator that is found and works."""
     devices: list[Device] = [CpuDevice()]
-    for name in cards():
+    for name in (*cards(), *gpu_providers()[:1], *openvino_accelerators()):
         try:
             devices.append(open_device(name, check=check))
         except PartitaError as error:
@@ -76,13 +82,23 @@ def usual_devices(check: bool = True) -> list[Device]:
 
 def survey() -> list[Availability]:
     found = [Availability("cpu", True, f"onnxruntime on {usable_cores()} cores; takes every op")]
-    for name in (*_SIMULATED, "bm:0", "fpga:0", *_plug_ins()):
+    real = (*(cards() or ["bm:0"]), *(openvino_devices() or ["openvino:CPU"]), *(providers() or ["ort:CUDA"]))
+    for name in (*_SIMULATED, *real, "fpga:0", *_plug_ins()):
         try:
-            simulation = open_device(name).simulation
-            found.append(Availability(name, True, f"simulated: {simulation}" if simulation else "a plug-in"))
+            found.append(Availability(name, True, _described(open_device(name))))
         except PartitaError as error:
             found.append(Availability(name, False, str(error).removeprefix(f"{name}: ")))
     return found
+
+
+def _described(device: Device) -> str:
+    if device.simulation:
+        return f"simulated: {device.simulation}"
+    if isinstance(device, BmDevice):
+        return f"a Sophgo card, {device.target}"
+    if isinstance(device, OpenVinoDevice | OrtDevice):
+        return f"{'onnxruntime' if isinstance(device, OrtDevice) else 'OpenVINO'} {device.version}"
+    return "a plug-in"
 
 
 def _plug_ins() -> list[str]:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -21,13 +21,28 @@ _PROFILED_RUNS = 3
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises
 
 
+class Provider(NamedTuple):
+    name: str
+    options: Mapping[str, str]
+
+
+CPU_PROVIDER = Provider("CPUExecutionProvider", {})
+
+
 class Session:
     """A graph loaded into onnxruntime. Calls release the GIL and may come from any thread."""
 
     def __init__(
-        self, graph: Graph, *, threads: int = 1, optimise: bool = True, profile_in: str | None = None
+        self,
+        graph: Graph,
+        *,
+        threads: int = 1,
+        optimise: bool = True,
+        profile_in: str | None = None,
+        provider: Provider = CPU_PROVIDER,
     ) -> None:
-        self._outputs, self._profile_in = list(graph.outputs), profile_in
+        """A provider other than the CPU's must take every node."""
+        self._outputs, self._profile_in, self._provider = list(graph.outputs), profile_in, provider
         try:
             self._open(graph, threads, optimise)
         except ModelError as error:
@@ -44,6 +59,8 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if self._profile_in is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(Path(self._profile_in, "run"))
+        if self._provider.name != CPU_PROVIDER.name:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
@@ -53,11 +70,13 @@ class Session:
             self._session = ort.InferenceSession(
                 model.SerializeToString(),
                 options,
-                providers=["CPUExecutionProvider"],
+                providers=[(self._provider.name, dict(self._provider.options))],
                 enable_fallback=False,  # its retry prints to stdout
             )
         except Exception as error:  # onnxruntime's errors share no base class
             raise ModelError(f"onnxruntime cannot load the model: {_cause(error)}") from error
+        if self._provider.name not in self._session.get_providers():
+            raise ModelError(f"{self._provider.name} is installed but does not start")
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
@@ -89,6 +108,10 @@ def kernel_times(graph: Graph, inputs: Mapping[str, Array]) -> dict[tuple[str, s
                     key = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
                     times_s[key] = min(times_s.get(key, math.inf), event["dur"] * 1e-6)
     return times_s
+
+
+def installed_providers() -> list[str]:
+    return list(_onnxruntime().get_available_providers())
 
 
 def runtime_version() -> str:

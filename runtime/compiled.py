@@ -66,7 +66,8 @@ class CompiledPlan:
                 Step("dispatch", lane, executable.dispatch),
                 Step("collect", host, executable.collect),
             ]
-            replicas.append(Replica(device, steps))
+            # A phase that only passes the batch on is not worth a trip to another thread.
+            replicas.append(Replica(device, [step for step in steps if not _passes_on(step)]))
         return Stage(segment.name, _keys(segment.inputs), _keys(segment.outputs), replicas)
 
     def _conversion_stages(self) -> list[Stage]:
@@ -96,6 +97,10 @@ class CompiledPlan:
 
     def _host_lane(self, device: str) -> Lane:
         return self._lane(f"{device} host")
+
+
+def _passes_on(step: Step) -> bool:
+    return getattr(step.work, "__func__", None) in (Executable.prepare, Executable.collect)
 
 
 def _on_host(port: Format) -> Format:

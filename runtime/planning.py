@@ -8,7 +8,8 @@ from numbers import Real
 from typing import get_args
 
 from partita.devices.cpu.cores import usable_cores
-from partita.devices.cpu.device import CpuDevice, tuned_cpus
+from partita.devices.cpu.device import CpuDevice
+from partita.devices.cpu.timed_device import TimedDevice
 from partita.devices.registry import open_device
 from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
 from partita.graph.ir import Array, Graph
@@ -86,19 +87,15 @@ def open_request(
 
 
 def settle(request: Request, graph: Graph) -> Plan:
-    """A request's first plan, with the CPU's cores split as suits its objective."""
+    """A request's first plan, with each real device's lanes and rewrites as suit its objective."""
     graph = _with_batch_of_one(graph)
     if graph.input_shapes is None:
         return _provisional(request, graph)
-    requests = [request]
-    if any(type(device) is CpuDevice for device in request.devices):
-        busiest, soonest = tuned_cpus(graph)
-        cpus = [soonest] if request.objective == "latency" else [busiest]
-        cpus += [soonest] * (request.max_latency_s is not None and soonest not in cpus)
-        requests = [
-            replace(request, devices=tuple(cpu if type(d) is CpuDevice else d for d in request.devices))
-            for cpu in cpus
-        ]
+    pairs = [d.tuned(graph) if isinstance(d, TimedDevice) else (d, d) for d in request.devices]
+    busiest, soonest = zip(*pairs, strict=True)
+    settings = [soonest] if request.objective == "latency" else [busiest]
+    settings += [soonest] * (request.max_latency_s is not None and soonest not in settings)
+    requests = [replace(request, devices=devices) for devices in settings]
     return min((best_plan(each, graph, gather_offers(each, graph)) for each in requests), key=score)
 
 

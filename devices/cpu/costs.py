@@ -1,17 +1,21 @@
-"""What each node costs on the CPU.
+"""What each node costs on a real device.
 
-Timing nodes one by one would miss what onnxruntime fuses. So the whole model is timed, and that time is
-shared out by onnxruntime's profile of its kernels. Loading a very large model takes onnxruntime many
+Timing nodes one by one would miss what the runtime fuses. So the whole model is timed, and that time is
+shared out by onnxruntime's profile of its kernels on the CPU. All runtimes get those same shares, so that
+noise does not pass for a gain from cutting a model between them. Loading a very large model takes many
 seconds, so there some stretches are timed, and each op's modelled costs are scaled to agree with them.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from partita.devices.cpu.timing import remembered, time_lanes, trial_inputs
-from partita.graph.evaluate import Session, kernel_times, runtime_version
+from partita.devices.cpu.timing import remembered, trial_inputs
+from partita.graph.evaluate import kernel_times, runtime_version
 from partita.graph.ir import Graph, Node
+from partita.graph.passes.fold_scales import fold_scales
+from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Assumed figures for a small edge host with all its cores at work, for a model that cannot be tried.
@@ -29,54 +33,49 @@ def modelled_s(graph: Graph, node: Node) -> float:
     return _NODE_S + max(compute_s, bytes_moved(graph, node) / _BYTES_PER_S)
 
 
-def timed_part(graph: Graph) -> Graph:
-    if len(graph.nodes) <= _MOST_TIMED_WHOLE:
-        return graph
-    step = len(graph.nodes) // _STRETCHES
-    nodes = [node for i in range(_STRETCHES) for node in graph.nodes[i * step : i * step + _STRETCH]]
-    read = {name for node in nodes for name in node.reads}
-    return graph.subgraph(nodes, [name for node in nodes for name in node.writes if name not in read])
+def rewritten(graph: Graph) -> Graph:
+    """The graph itself if there is nothing to rewrite."""
+    return fold_scales(rebuild_hard_swish(graph))
 
 
-def whole_model_s(graph: Graph, lanes: int, threads: int) -> float | None:
-    """One batch's time on one lane, while all are at work."""
-
-    def measure() -> list[float]:
-        inputs = trial_inputs(graph)
-        sessions = (
-            [Session(graph)] * lanes
-            if threads == 1
-            else [Session(graph, threads=threads) for _ in range(lanes)]
-        )
-        return [time_lanes([partial(each.run, inputs) for each in sessions], single_threaded=threads == 1)]
-
-    figures = remembered(graph, ("cpu", runtime_version(), lanes, threads), measure)
-    return figures[0] if figures else None
+def part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    """Some nodes as a model, which gives whatever the rest of the graph needs from them."""
+    inside = set(nodes)
+    names = (name for node in nodes for name in node.writes)
+    return graph.subgraph(
+        nodes, (n for n in names if n in graph.outputs or not inside.issuperset(graph.consumers[n]))
+    )
 
 
-def measured_s(graph: Graph, lanes: int, threads: int) -> list[float] | None:
-    """By node."""
-    part = timed_part(graph)
-    total_s = whole_model_s(part, lanes, threads)
-    shares = total_s and remembered(part, ("kernels", runtime_version()), partial(_profiled_s, part))
-    if not total_s or not shares:
+def timed_part(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    if len(nodes) > _MOST_TIMED_WHOLE:
+        step = len(nodes) // _STRETCHES
+        nodes = [node for i in range(_STRETCHES) for node in nodes[i * step : i * step + _STRETCH]]
+    return graph if len(nodes) == len(graph.nodes) else part_of(graph, nodes)
+
+
+def shared_out(total_s: float, part: Graph, fused: bool) -> Callable[[Graph, Node], float] | None:
+    """Any node's cost, given the time of the part that was timed. With `fused`, as if that were rewritten."""
+    shares = remembered(part, ("kernels", runtime_version(), fused), partial(_profiled_s, part, fused))
+    if shares is None:
         return None
     scale = total_s / sum(shares)
-    if part is graph:
-        return [share * scale for share in shares]
-    timed_s: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for node, share in zip(part.nodes, shares, strict=True):
-        for key in (node.op, None):  # None stands for the ops that no stretch has
-            timed_s[key][0] += share * scale
-            timed_s[key][1] += modelled_s(graph, node)
-    ratios = {op: measured / modelled for op, (measured, modelled) in timed_s.items()}
-    return [modelled_s(graph, node) * ratios.get(node.op, ratios[None]) for node in graph.nodes]
+    costs_s = {node: share * scale for node, share in zip(part.nodes, shares, strict=True)}
+    sums_s: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for node, cost_s in costs_s.items():
+        for op in (node.op, None):  # None stands for the ops that no stretch has
+            sums_s[op][0] += cost_s
+            sums_s[op][1] += modelled_s(part, node)
+    ratios = {op: measured / modelled for op, (measured, modelled) in sums_s.items()}
+    return lambda graph, node: (
+        costs_s.get(node) or modelled_s(graph, node) * ratios.get(node.op, ratios[None])
+    )
 
 
-def _profiled_s(graph: Graph) -> list[float]:
+def _profiled_s(graph: Graph, fused: bool) -> list[float]:
     costs_s = {node: _FUSED_SHARE * modelled_s(graph, node) for node in graph.nodes}
     named = {**graph.producers, **{node.name: node for node in graph.nodes}}
-    for (name, op), time_s in kernel_times(graph, trial_inputs(graph)).items():
+    for (name, op), time_s in kernel_times(rewritten(graph) if fused else graph, trial_inputs(graph)).items():
         # A kernel is named after a node or a value, with suffixes. Those that only reorder belong to none.
         while name not in named and (shorter := re.sub(r"^fused |[_/][^_/]*$", "", name, count=1)) != name:
             name = shorter

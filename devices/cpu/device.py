@@ -1,55 +1,31 @@
 """The CPU, which takes every op."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from partita.devices.cpu.cores import usable_cores
-from partita.devices.cpu.costs import measured_s, modelled_s, timed_part, whole_model_s
-from partita.graph.evaluate import Session
+from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
+from partita.graph.evaluate import Session, runtime_version
 from partita.graph.ir import Array, Graph
-from partita.graph.partition.device import Device, Executable, Offer
-from partita.graph.partition.segment import Group, Segment
-
-_SHORTEST_TUNED_S = 1e-3  # below this the scheduler's own time decides, which more lanes do not shorten
-_MOST_LANES = 8
-_MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
+from partita.graph.partition.device import Executable, Offer
 
 
-class CpuDevice(Device):
-    """Its lanes share the cores out evenly."""
-
+class CpuDevice(TimedDevice):
     name = "cpu"
     shares_host = True
     any_layout = True
-    launch_s = 30e-6
-    cost_basis = "modelled, from assumed figures"
+    fuses_scales = False
 
-    def __init__(self, lanes: int = 1) -> None:
-        self.lanes, self.threads = lanes, max(1, usable_cores() // lanes)
+    def __init__(self) -> None:
+        self.version = runtime_version()
 
     def offer(self, graph: Graph) -> Offer:
-        return Offer([Group((node,), self.lanes * modelled_s(graph, node)) for node in graph.nodes])
+        return self.modelled_offer(graph, Offer())
 
-    def measure(self, graph: Graph, offer: Offer) -> Offer:
-        if (costs_s := measured_s(graph, self.lanes, self.threads)) is None:
-            return offer
-        return Offer([Group((node,), x) for node, x in zip(graph.nodes, costs_s, strict=True)], measured=True)
-
-    def compile(self, segment: Segment) -> Executable:
-        return HostExecutable(segment.graph, threads=self.threads)
-
-
-def tuned_cpus(graph: Graph) -> tuple[CpuDevice, CpuDevice]:
-    """The split of the cores that measures the most batches a second, and the one that is done soonest."""
-    cores, weight_bytes = usable_cores(), sum(array.nbytes for array in graph.constants.values())
-    most = min(cores, _MOST_LANES, _MOST_WEIGHT_BYTES // max(1, weight_bytes))
-    single, part = CpuDevice(), timed_part(graph)
-    if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S or most < 2:
-        return single, single
-    splits = [single, *(CpuDevice(lanes) for lanes in range(2, most + 1) if cores % lanes == 0)]
-    times_s = {cpu: whole_model_s(part, cpu.lanes, cpu.threads) or math.inf for cpu in splits}
-    return min(splits, key=lambda cpu: times_s[cpu] / cpu.lanes), min(splits, key=times_s.__getitem__)
+    def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
+        if (threads := threads_a_lane(lanes)) > 1:  # a session's threads serve one call at a time
+            return lambda: HostExecutable(graph, threads=threads).dispatch
+        shared = HostExecutable(graph)
+        return lambda: shared.dispatch
 
 
 class HostExecutable(Executable):

@@ -22,7 +22,7 @@ from partita.graph.ir import Array, Graph
 
 _VERSION = 1  # of what is measured, and of the files
 _TRIAL_S = 0.25
-_MOST_RUNS = 30
+_FEWEST_RUNS, _MOST_RUNS = 2, 30
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
@@ -51,10 +51,10 @@ def trial_inputs(graph: Graph) -> dict[str, Array]:
 def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> float:
     """The time of one call, while every lane is at work.
 
-    A call that stays on its thread is timed by that thread's CPU time, which other programs hardly disturb.
+    A call on one thread counts as its CPU time if that is less, since other programs hardly disturb that.
     """
-    clock = time.thread_time if single_threaded else time.perf_counter
-    warm = threading.Barrier(len(lanes))
+    marks_s: list[float] = []
+    warm = threading.Barrier(len(lanes), lambda: marks_s.append(time.process_time()))
 
     def repeat(work: Callable[[], object]) -> list[float]:
         try:
@@ -62,15 +62,16 @@ def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) 
         finally:
             warm.wait()
         times_s: list[float] = []
-        while len(times_s) < 2 or (len(times_s) < _MOST_RUNS and sum(times_s) < _TRIAL_S):
-            start_s = clock()
+        while len(times_s) < _FEWEST_RUNS or (len(times_s) < _MOST_RUNS and sum(times_s) < _TRIAL_S):
+            start_s = time.perf_counter()
             work()
-            times_s.append(clock() - start_s)
+            times_s.append(time.perf_counter() - start_s)
         return times_s
 
     with ThreadPoolExecutor(len(lanes)) as pool:
-        times_s = sorted(time_s for lane in pool.map(repeat, lanes) for time_s in lane)
-    return statistics.median(times_s if single_threaded else times_s[: len(times_s) // 2])
+        times_s = [time_s for lane in pool.map(repeat, lanes) for time_s in lane]
+    cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
+    return min(statistics.median_low(times_s), cpu_s if single_threaded and cpu_s else math.inf)
 
 
 def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:

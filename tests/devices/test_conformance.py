@@ -8,7 +8,14 @@ from tests.support.graphs import chain, diamond, fan_out, parse, weights
 from tests.support.oracle import run_and_compare
 
 IMAGE = (1, 3, 4, 5)
-TOLERANCES = {"cpu": 1e-5, "fpga:sim": 0.03, "bm:emu": 2e-3, "bm:sim:bm1684x": 2e-3}
+TOLERANCES = {
+    "cpu": 1e-5,
+    "fpga:sim": 0.03,
+    "bm:emu": 2e-3,
+    "openvino:CPU": 1e-5,
+    "ort:CPU": 1e-5,
+    "bm:sim:bm1684x": 2e-3,
+}
 SAME = {"auto_pad": "SAME_UPPER", "strides": [2, 2]}
 NMS = parse(
     """g (float[1,2,4] boxes, float[1,1,2] scores) => (y)

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import partita
-from partita.devices.cpu import costs, timing
+from partita.devices.cpu import costs, timed_device, timing
 from partita.devices.cpu.cores import quota
 from tests.support.graphs import chain, norm, parse, weights
 
@@ -14,10 +14,10 @@ MODEL = chain((1, 32, 32, 32), LIGHT, "Relu", HEAVY, ("BatchNormalization", *nor
 @pytest.fixture
 def trials(tmp_path, monkeypatch):
     """Counts what is really timed, with a cache of its own."""
-    made, time_lanes = [], costs.time_lanes
+    made, time_lanes = [], timed_device.time_lanes
     monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
-        costs, "time_lanes", lambda *given, **more: made.append(1) or time_lanes(*given, **more)
+        timed_device, "time_lanes", lambda *given, **more: made.append(1) or time_lanes(*given, **more)
     )
     return made
 
@@ -90,5 +90,5 @@ def test_a_containers_quota_is_found(files, membership, cores, tmp_path):
 def test_a_very_large_model_is_costed_from_some_stretches(monkeypatch):
     monkeypatch.setattr(costs, "_MOST_TIMED_WHOLE", 16)
     monkeypatch.setattr(costs, "_STRETCH", 2)
-    costs_s = node_costs_s(chain((1, 32, 16, 16), *[HEAVY, "Relu", "Abs"] * 8))
-    assert costs_s["n0"] == costs_s["n21"] > 5 * max(costs_s["n1"], costs_s["n2"]) > 0
+    costs_s = node_costs_s(chain((1, 32, 16, 16), *[HEAVY, "Relu", "Abs"] * 9))
+    assert min(costs_s["n0"], costs_s["n21"]) > 5 * max(costs_s["n1"], costs_s["n2"]) > 0

@@ -1,0 +1,37 @@
+"""Finding out which nodes another runtime takes, by having it load them."""
+
+from collections.abc import Callable, Hashable
+
+from partita.devices.cpu.costs import part_of
+from partita.graph.ir import Graph, Node
+from partita.graph.partition.device import Offer, Refusal, require_static_float32
+from partita.graph.partition.segment import Group
+
+
+def refusals_of(graph: Graph, objection: Callable[[Graph], str | None]) -> Offer:
+    """An offer with no groups. `objection` says why the runtime does not take all of a graph, if it does not.
+
+    Only float32 of fixed shapes is tried: accelerators narrow integers, and compile for one shape. If the
+    runtime objects to all those nodes together, each distinct one is tried alone.
+    """
+
+    def static(node: Node) -> list[Group]:
+        require_static_float32(graph, node)
+        return []
+
+    offer = Offer.collect(graph, static)
+    rest = [node for node in graph.nodes if node.name not in offer.refusals]
+    if not rest or objection(part_of(graph, rest)) is None:
+        return offer
+    answers: dict[Hashable, str | None] = {}
+
+    def alone(node: Node) -> list[Group]:
+        static(node)
+        operands = ((graph.values[name].shape, name in graph.constants) for name in node.reads)
+        if (kind := (node.signature, *operands)) not in answers:
+            answers[kind] = objection(part_of(graph, [node]))
+        if answers[kind] is not None:
+            raise Refusal(answers[kind])
+        return []
+
+    return Offer.collect(graph, alone)

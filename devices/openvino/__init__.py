@@ -1,0 +1,1 @@
+"""An OpenVINO device: an Intel CPU, GPU or NPU."""

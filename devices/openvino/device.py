@@ -1,0 +1,109 @@
+"""`openvino:CPU`, `openvino:GPU`, `openvino:GPU.1`, `openvino:NPU`."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from partita.devices.cpu.acceptance import refusals_of
+from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
+from partita.devices.openvino.library import core
+from partita.graph.errors import DeviceError, NodesRejected, brief
+from partita.graph.ir import Array, Graph, Value
+from partita.graph.partition.device import Offer
+from partita.graph.partition.segment import Format
+
+# Assumed. Even on the CPU, a value at a cut has to leave OpenVINO's blocked layout.
+_TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
+
+
+def openvino_devices() -> list[str]:
+    return [f"openvino:{name}" for name in core().available_devices] if find_spec("openvino") else []
+
+
+def openvino_accelerators() -> list[str]:
+    """OpenVINO is slow to import, so it is asked only where the system may have a GPU or an NPU."""
+    if sys.platform == "linux" and not any(Path("/dev", name).exists() for name in ("dri", "accel", "dxg")):
+        return []
+    return [name for name in openvino_devices() if name != "openvino:CPU"]
+
+
+class OpenVinoDevice(TimedDevice):
+    def __init__(self, name: str) -> None:
+        self.name, self._target = name, name.partition(":")[2].upper()
+        try:
+            found = core().available_devices
+        except DeviceError as error:
+            raise DeviceError(f"{name}: {error}") from error
+        if self._target not in found and f"{self._target}.0" not in found:
+            raise DeviceError(
+                f"{name}: OpenVINO finds no such device here, only {', '.join(openvino_devices())}. "
+                "A GPU or an NPU needs Intel's driver."
+            )
+        self.shares_host = self._target == "CPU"
+        build = next(iter(core().get_versions(self._target).values())).build_number
+        self.version = self.twin_key = f"{build} {core().get_property(self._target, 'FULL_DEVICE_NAME')}"
+        # Left to itself it would pick bf16 or fp16. An NPU has no fp32.
+        self._config = {} if self._target.startswith("NPU") else {"INFERENCE_PRECISION_HINT": "f32"}
+
+    def offer(self, graph: Graph) -> Offer:
+        return self.modelled_offer(graph, refusals_of(graph, self._objection))
+
+    def port(self, value: Value) -> Format:
+        return Format(memory=self.name)
+
+    def transfer_s(self, nbytes: int) -> float:
+        return _TRANSFER_S + nbytes / _LINK_BYTES_PER_S
+
+    def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
+        config: dict[str, object] = {**self._config}
+        if self.shares_host:
+            threads = lanes * threads_a_lane(lanes)
+            config |= {"NUM_STREAMS": lanes, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+            config["ENABLE_HYPER_THREADING"] = True  # or it would count fewer cores than we do
+        elif lanes > 1:
+            config["PERFORMANCE_HINT"] = "THROUGHPUT"
+        try:
+            compiled = core().compile_model(_read(graph), self._target, config)
+        except Exception as error:  # its errors share no base class
+            raise NodesRejected(self.name, (node.name for node in graph.nodes), _cause(error)) from error
+
+        def for_lane() -> Run:
+            request = compiled.create_infer_request()
+
+            def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+                try:
+                    results = request.infer([inputs[name] for name in graph.inputs], share_inputs=True)
+                except RuntimeError as error:
+                    raise DeviceError(_cause(error)) from error
+                return {name: results[index] for index, name in enumerate(graph.outputs)}
+
+            return run
+
+        return for_lane
+
+    def _objection(self, graph: Graph) -> str | None:
+        try:
+            model = _read(graph)
+            taken = core().query_model(model, self._target, self._config)
+        except Exception as error:
+            return _cause(error)
+        if any(op.get_friendly_name() not in taken for op in model.get_ops()):
+            return f"OpenVINO's {self._target} has no kernel for this {graph.nodes[0].op}"
+        shapes = [output.get_partial_shape() for output in model.outputs]
+        if [tuple(x.to_shape()) if x.is_static else None for x in shapes] != [
+            graph.values[n].dims for n in graph.outputs
+        ]:
+            return "OpenVINO gives its result another shape than onnxruntime does"
+        return None
+
+
+def _read(graph: Graph) -> Any:
+    return core().read_model(graph.to_onnx().SerializeToString())
+
+
+def _cause(error: Exception) -> str:
+    """The message without its C++ source positions."""
+    return brief(re.sub(r"(Exception from|Check '.*' failed at) \S+:\d+:", "", str(error)), 200)

@@ -1,0 +1,33 @@
+"""Importing OpenVINO, which is optional, without its telemetry."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from partita.graph.errors import DeviceError
+
+_TELEMETRY = "openvino_telemetry"
+
+
+@cache
+def core() -> Any:
+    """`import openvino` reports itself to a server, unless this package is missing. So it is hidden.
+
+    A program that wants the telemetry imports OpenVINO first.
+    """
+    hidden = _TELEMETRY not in sys.modules
+    if hidden:
+        sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    except ImportError as error:
+        raise DeviceError(
+            "OpenVINO is not installed. In Partita's folder, run: pip install '.[openvino]'"
+        ) from error
+    finally:
+        if hidden:
+            del sys.modules[_TELEMETRY]
+    openvino.Tensor(np.zeros(1))  # two threads that are both the first to pass it an array deadlock
+    return openvino.Core()

@@ -1,0 +1,1 @@
+"""An execution provider of onnxruntime, such as CUDA."""

@@ -1,0 +1,104 @@
+"""Fold constant scales and shifts of an image's channels into the convolutions beside them.
+
+A run of such nodes goes:
+
+- into the convolution before it, if nothing else reads that;
+- or else into the convolution after it, if that has no padding or the run has no shift;
+- or else into one BatchNormalization, which runtimes compute in their own blocked layouts.
+
+So a model's own input normalisation goes into its first convolution too. Shared weights are never changed.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from partita.graph.ir import Array, Graph, Node, Value, unique_name
+from partita.graph.operands import channel_affine, has_constant_weights
+from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
+from partita.graph.windows import window_of
+
+_NO_EPSILON = (onnx.helper.make_attribute("epsilon", 0.0),)
+_SAFE_RANGE = 1e6  # of a scale or shift, so that the folded weights neither overflow nor vanish
+_NORM_SINCE = 9  # the opset
+
+
+def fold_scales(graph: Graph) -> Graph:
+    constants, values, taken = dict(graph.constants), dict(graph.values), set(graph.values)
+    new: dict[Node, Node | None] = {}
+
+    def stored(node: Node, *arrays: Array) -> list[str]:
+        names = [unique_name(f"{node.name} folded", taken) for _ in arrays]
+        for name, array in zip(names, arrays, strict=True):
+            constants[name] = array.astype(np.float32)
+            values[name] = Value.of(name, constants[name])
+        return names
+
+    def operands(conv: Node) -> tuple[Node, Array, Array]:
+        conv = new.get(conv) or conv
+        weights = constants[conv.inputs[1]].astype(np.float64)
+        return conv, weights, constants.get(conv.input(2), np.zeros(len(weights)))
+
+    for first in graph.nodes:
+        run, scale, shift = ([], np.ones(1), np.zeros(1)) if first in new else _run_from(graph, first)
+        if not run:
+            continue
+        [source] = graph.variables(first)
+        before, after = graph.producers.get(source), graph.follower(run[-1])
+        if before and _is_convolution(graph, before) and graph.follower(before) is first:
+            if [node.op for node in run] == ["BatchNormalization"]:
+                continue  # every runtime folds that itself
+            conv, weights, bias = operands(before)
+            folded = stored(conv, weights * scale.reshape(-1, 1, 1, 1), bias * scale + shift)
+            new[before] = replace(conv, inputs=(conv.inputs[0], *folded), outputs=run[-1].outputs)
+            new.update(dict.fromkeys(run))
+        elif (
+            after
+            and _is_convolution(graph, after)
+            and not (shift.any() and any(window_of(graph, after).pads))
+        ):
+            conv, weights, bias = operands(after)
+            groups, reads = conv.attrs.get("group", 1), weights.shape[1]
+            scales, shifts = (
+                np.repeat(x.reshape(groups, reads, 1, 1), len(weights) // groups, axis=0)
+                for x in (scale, shift)
+            )
+            folded = stored(conv, weights * scales, bias + (weights * shifts).sum(axis=(1, 2, 3)))
+            new[after] = replace(conv, inputs=(source, *folded))
+            new.update(dict.fromkeys(run))
+        elif len(run) > 1 and graph.opset >= _NORM_SINCE:
+            inputs = source, *stored(first, scale, shift, np.zeros_like(scale), np.ones_like(scale))
+            new.update(dict.fromkeys(run))
+            new[first] = Node(first.name, "BatchNormalization", inputs, run[-1].outputs, _NO_EPSILON)
+    if not new:
+        return graph
+    nodes = tuple(filter(None, (new.get(node, node) for node in graph.nodes)))
+    return remove_dead_nodes(replace(graph, nodes=nodes, values=values, constants=constants))
+
+
+def _run_from(graph: Graph, first: Node) -> tuple[list[Node], Array, Array]:
+    run: list[Node] = []
+    scale, shift = np.ones(1), np.zeros(1)
+    node: Node | None = first
+    while node and _is_image(graph, node) and (affine := channel_affine(graph, node)) is not None:
+        with np.errstate(all="ignore"):
+            grown = scale * affine[0], shift * affine[0] + affine[1]
+        if not (np.abs(grown) < _SAFE_RANGE).all() or np.abs(grown[0]).max() < 1 / _SAFE_RANGE:
+            break
+        run.append(node)
+        (scale, shift), node = grown, graph.follower(node)
+    return run, scale, shift
+
+
+def _is_convolution(graph: Graph, node: Node) -> bool:
+    return (
+        (node.domain, node.op) == ("", "Conv")
+        and has_constant_weights(graph, node)
+        and _is_image(graph, node)
+    )
+
+
+def _is_image(graph: Graph, node: Node) -> bool:
+    values = [graph.values[name] for name in (*graph.variables(node), *node.writes)]
+    return all(v.is_float32 and v.is_static and len(v.dims) == 4 and v.size for v in values)

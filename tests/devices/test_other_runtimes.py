@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+
+import partita
+from partita.devices import registry
+from partita.devices.ort import device as ort_device
+from partita.devices.registry import open_device
+from tests.support.graphs import chain, parse, weights
+from tests.support.models import real_model
+from tests.support.oracle import run_and_compare
+
+CONV = ("Conv", weights(4, 3, 3, 3))
+
+
+@pytest.mark.parametrize("name", ["openvino:CPU", "ort:CPU"])
+def test_it_is_measured_and_shares_a_plan_and_the_cores(name):
+    model = chain((1, 3, 8, 8), CONV, "Relu", "Sin", "Tanh")
+    plan = run_and_compare(model, [name, "fpga:sim", "cpu"], 1e-3, pin={"n1": "fpga:sim", "n3": "cpu"})
+    assert [segment.device for segment in plan.segments] == [name, "fpga:sim", name, "cpu"]
+    assert plan.cost_basis(name) == "measured on this machine"
+    assert plan.loads_s["host"] >= plan.loads_s[name] + plan.loads_s["cpu"]
+
+
+def test_openvino_says_what_it_refuses():
+    model = parse("g (float[1,2,2] x) => (y, i) { a = Relu(x) y = Det(a) i = ArgMax(a) }")
+    plan = run_and_compare(model, ["openvino:cpu"])
+    assert plan.placement == {"a": "openvino:cpu", "y": "cpu", "i": "cpu"}
+    assert "Det" in plan.refusals["y"]["openvino:cpu"]
+    assert "int64" in plan.refusals["i"]["openvino:cpu"]
+
+
+def test_openvino_runs_a_real_model_in_fp32():
+    plan = run_and_compare(real_model("centerface"), ["openvino:CPU"], 1e-4, objective="throughput")
+    assert list(plan.devices) == ["openvino:CPU"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("ort:Warp", "no provider 'Warp'"),
+        ("ort:CPU:first", "a card's number"),
+        ("openvino:FPGA", "only openvino:CPU"),
+    ],
+)
+def test_what_is_missing_is_reported(name, cause):
+    with pytest.raises(partita.PartitaError, match=cause):
+        open_device(name)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_would_fall_back_is_reported_and_left_out_of_the_usual_devices(monkeypatch, caplog):
+    monkeypatch.setattr(ort_device, "installed_providers", lambda: ["MIGraphXExecutionProvider"])
+    with pytest.raises(partita.PartitaError, match="silently run on the CPU"):
+        open_device("ort:MIGraphX")
+    assert "ort:MIGraphX" not in [device.name for device in registry.usual_devices()]
+    assert "Carrying on without ort:MIGraphX" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("before", "printed"), [("", "False"), ("sys.modules['openvino'] = None", "pip install '.[openvino]'")]
+)
+def test_openvino_is_imported_without_its_telemetry_or_names_its_extra(before, printed):
+    code = f"""import sys, partita.devices.registry as registry
+{before}
+try:
+    registry.open_device("openvino:CPU")
+    print(any(name.startswith("openvino_telemetry") for name in sys.modules))
+except registry.PartitaError as error:
+    print(error)"""
+    assert printed in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
