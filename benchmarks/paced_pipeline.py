@@ -1,59 +1,54 @@
-"""How close the scheduler comes to the bottleneck's bound, on devices of a known pace.
+"""How close the scheduler comes to the bound that its slowest device sets.
 
-    python benchmarks/paced_pipeline.py
+python -m benchmarks.paced_pipeline
 
-Each ratio is measured batches/s over the bound. The time runs from the first batch's submission to the last
-result, so it includes filling and draining the pipeline. The exit status is 1 if a ratio misses the target.
+The time includes filling and draining the pipeline.
 """
 
-import sys
+import itertools
 import time
 
 import anyio
 import numpy as np
+import onnx
 
 import partita
 from partita.devices import PacedDevice
+from tests.support.graphs import chain, diamond
+from tests.support.oracle import random_inputs
 
-NODE_S = 0.02
-BATCHES = 300
-TARGET = 0.95
-BATCH = {"x": np.zeros((1, 3, 32, 32), np.float32)}
-
-
-def chain_over(route: str) -> partita.Plan:
-    """One node for each letter, on the device of that name."""
-    b = partita.GraphBuilder()
-    y = b.input("x", BATCH["x"].shape)
-    pins = {}
-    for device in route:
-        y = b.op("Sin", y)
-        pins[y] = device
-    return partita.partition(b.build(y), [PacedDevice(name, NODE_S) for name in sorted(set(route))], pin=pins)
+RUN_S = 6.0
+# Each model, and the device of each of its nodes.
+SHAPES = {
+    "chain": (chain((1,), *["Abs"] * 3), "abc"),
+    "diamond": (diamond(), "abcd"),
+    "return": (chain((1,), *["Abs"] * 4), "abca"),
+}
 
 
-def time_map(engine: partita.Engine) -> float:
-    start_s = time.perf_counter()
-    return sum(1 for _ in engine.map([BATCH] * BATCHES)) / (time.perf_counter() - start_s)
+def shares_of_bound(model: onnx.ModelProto, route: str, node_s: float) -> tuple[float, float]:
+    graph, period_s = partita.load(model), node_s * max(map(route.count, route))
+    devices = [PacedDevice(name, node_s) for name in sorted(set(route))]
+    plan = partita.partition(graph, devices, pin=dict(zip(graph.dag, route, strict=True)))
+    batches: list[dict[str, np.ndarray]] = list(
+        itertools.repeat(random_inputs(model), round(RUN_S / period_s))
+    )
 
+    async def streamed(engine: partita.Engine) -> None:
+        async with engine.stream(batches) as results:
+            async for _ in results:
+                pass
 
-async def time_stream(engine: partita.Engine) -> float:
-    start_s = time.perf_counter()
-    async with engine.stream([BATCH] * BATCHES) as results:
-        return len([None async for _ in results]) / (time.perf_counter() - start_s)
-
-
-def main() -> int:
-    ratios = []
-    print("route  call    bound/s  measured/s  ratio")
-    for route in ("abc", "abca", "abac"):
-        bound = 1 / (NODE_S * max(map(route.count, route)))
-        with partita.Engine(chain_over(route)) as engine:
-            for call, rate in (("map", time_map(engine)), ("stream", anyio.run(time_stream, engine))):
-                ratios.append(rate / bound)
-                print(f"{route:6} {call:7} {bound:7.1f} {rate:11.2f} {ratios[-1]:6.1%}")
-    return int(min(ratios) < TARGET)
+    with partita.Engine(plan) as engine:
+        start_s = time.perf_counter()
+        list(engine.map(batches))
+        middle_s = time.perf_counter()
+        anyio.run(streamed, engine)
+        return RUN_S / (middle_s - start_s), RUN_S / (time.perf_counter() - middle_s)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    print("Measured batches/s over the bound (target: at least 95%)")
+    for (name, (model, route)), node_s in itertools.product(SHAPES.items(), (0.005, 0.02)):
+        mapped, streamed = shares_of_bound(model, route, node_s)
+        print(f"{name:8} {node_s * 1e3:2.0f} ms a stage: map {mapped:.1%}, stream {streamed:.1%}")

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from partita.cli import cache, check, devices, plan, run, setup
+from partita.cli import bench, cache, check, devices, plan, run, setup
 from partita.cli.console import Exit, log_to_stderr, say
 from partita.cli.demo import command as demo
 from partita.cli.option_groups import with_option_groups
@@ -20,7 +20,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, run.run, plan.plan, check.check, devices.devices, setup.setup, cache.cache):
+for command in (
+    demo.demo,
+    run.run,
+    plan.plan,
+    check.check,
+    bench.bench,
+    devices.devices,
+    setup.setup,
+    cache.cache,
+):
     app.command()(with_option_groups(command))
 
 

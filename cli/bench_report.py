@@ -1,0 +1,41 @@
+"""A benchmark's timings as text."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from partita.cli.tables import milliseconds, print_table
+from partita.video.bench import SOURCE, Timing
+
+
+def print_timings(console: Console, timings: Sequence[Timing]) -> None:
+    serial, pipelined, *_ = timings
+    columns = ["run", ">measured frames/s", ">of serial", ">modelled frames/s", "devices"]
+    rows = [
+        (
+            item.name,
+            f"{item.fps:.1f}",
+            f"{item.fps / serial.fps:.2f}x",
+            "" if item is serial else f"{item.plan.predicted_fps:.1f}",
+            ", ".join(item.plan.devices),
+        )
+        for item in timings
+    ]
+    print_table(console, f"{pipelined.plan.graph.name} on this machine", columns, rows)
+    work = [
+        (_named(name), milliseconds(x), f"{x * pipelined.fps:.0%}") for name, x in pipelined.work_s.items()
+    ]
+    print_table(console, "Pipelined, for each frame", ["resource", ">measured ms", ">busy"], work)
+    console.print(f"\nThe measured bottleneck is {_named(pipelined.bottleneck)}.", style="bold")
+    simulated = {name: None for item in timings for name, d in item.plan.devices.items() if d.simulation}
+    if simulated:
+        console.print(
+            f"The measured times include simulating {' and '.join(simulated)}, and say nothing of the "
+            "hardware. Only the modelled ones stand for that."
+        )
+
+
+def _named(resource: str) -> str:
+    if resource == SOURCE:
+        return "reading the input"
+    return f"staging for {resource.removesuffix(' host')}" if resource.endswith(" host") else resource

@@ -1,0 +1,95 @@
+"""Timing a plan: one batch after another, pipelined, and on each of its devices alone."""
+
+import contextlib
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass
+
+from partita.devices.cpu.timing import trial_inputs
+from partita.graph.errors import PlanError
+from partita.graph.ir import Array, Graph
+from partita.graph.partition.plan import Plan
+from partita.runtime.engine import Engine
+from partita.runtime.planning import partition
+from partita.scheduler.statistics import Span
+from partita.video.job import Job
+
+Batches = Callable[[], Generator[Mapping[str, Array], None, None]]
+"""Makes an endless source."""
+
+SOURCE = "source"
+_FEWEST_BATCHES = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Measured on this machine, simulators included."""
+
+    name: str
+    plan: Plan
+    fps: float
+    work_s: Mapping[str, float]
+    """A batch's time on each device over its lanes, on each one's host lane, and in the source."""
+
+    @property
+    def bottleneck(self) -> str:
+        return max(self.work_s, key=self.work_s.__getitem__)
+
+
+def made_up_batches(graph: Graph) -> Batches:
+    if graph.input_shapes is None or not all(graph.values[name].is_native for name in graph.inputs):
+        raise PlanError(
+            "The model's inputs cannot be made up. Give an input, or fix their sizes with --shape."
+        )
+    batch = trial_inputs(graph)
+    return lambda: (batch for _ in itertools.count())
+
+
+def looped_batches(job: Job) -> Batches:
+    """The job's input over and over, decoded anew each time."""
+
+    def batches() -> Generator[Mapping[str, Array], None, None]:
+        while True:
+            with job.open(0) as video:
+                yield from (job.batch([frame]) for frame in video)
+
+    return batches
+
+
+def bench(plan: Plan, batches: Batches, seconds: float) -> Iterator[Timing]:
+    yield _timed("serial", plan, batches, seconds, serial=True)
+    yield _timed("pipelined", plan, batches, seconds)
+    request = plan.request
+    for device in request.devices if len(request.devices) > 1 else ():
+        alone = partition(plan.graph, [device], objective=request.objective, frame_s=request.host.frame_s)
+        yield _timed(f"{device.name} alone", alone, batches, seconds)
+
+
+def _timed(name: str, plan: Plan, batches: Batches, seconds: float, *, serial: bool = False) -> Timing:
+    sums_s: dict[str, float] = defaultdict(float)
+    lanes = {device.name: device.lanes for device in plan.request.all_devices}
+
+    def add(span: Span) -> None:  # each key is written by one lane only
+        sums_s[span.lane] += span.end_s - span.start_s
+
+    def source(items: Iterator[Mapping[str, Array]]) -> Iterator[Mapping[str, Array]]:
+        for count in itertools.count():
+            if count >= _FEWEST_BATCHES and time.perf_counter() - start_s > seconds:
+                return
+            before_s, batch = time.perf_counter(), next(items)
+            sums_s[SOURCE] += time.perf_counter() - before_s
+            yield batch
+
+    with Engine(plan, trace=add) as engine, contextlib.closing(batches()) as items:
+        engine.run(next(items))  # the first run allocates
+        sums_s.clear()
+        start_s = time.perf_counter()
+        done = sum(1 for _ in (map(engine.run, source(items)) if serial else engine.map(source(items))))
+        elapsed_s = time.perf_counter() - start_s
+    work_s: dict[str, float] = defaultdict(float)
+    for lane, total_s in sums_s.items():
+        device = lane.rpartition(" #")[0]
+        work_s[device or lane] += total_s / done / lanes.get(device, 1)
+    return Timing(name, engine.plan, done / elapsed_s, work_s)
