@@ -19,11 +19,19 @@ def check(
         Path | None,
         typer.Option(metavar="DIR", help="Save every layer's output, from the plan and from fp32."),
     ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write an .html page with the nodes coloured by error."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Compare a plan's outputs and layers with fp32."""
     from partita.cli.check_report import LayerDump, accuracy_json, print_accuracy
+    from partita.viewer.formats import check_output
 
+    if report:
+        options.protect(report)
+        check_output(report, [".html"])
     graph, batches = options.sampled(options.load(), source, frames)
     if options.min_cosine is not None and options.samples is None:
         options = replace(options, samples=source)
@@ -35,3 +43,6 @@ def check(
         print_accuracy(console(stderr=False), plan, accuracy)
     if dump:
         say(f"Wrote each frame's layers under {dump}")
+    if report:
+        partita.view(plan, report, accuracy=accuracy)
+        say(f"Wrote {report}")

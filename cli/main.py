@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from partita.cli import bench, cache, check, devices, plan, run, setup
+from partita.cli import bench, cache, check, devices, plan, run, setup, view
 from partita.cli.console import Exit, log_to_stderr, say
 from partita.cli.demo import command as demo
 from partita.cli.option_groups import with_option_groups
@@ -24,6 +24,7 @@ for command in (
     demo.demo,
     run.run,
     plan.plan,
+    view.view,
     check.check,
     bench.bench,
     devices.devices,

@@ -26,6 +26,12 @@ def run(
             "--out", "-o", metavar="FILE", help="A .jsonl, .mp4 or .npz file. Default: records on stdout."
         ),
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an .html page with the plan and a timeline.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the timeline as .json, for Perfetto.")
+    ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the inputs over this Ray cluster.")
     ] = None,
@@ -36,24 +42,30 @@ def run(
     from partita.video.local import LocalRun
     from partita.video.results import Results
     from partita.video.sinks import STDOUT, destinations
+    from partita.viewer.run_record import run_record
 
+    if ray is not None and (report or trace):
+        raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")
     settings = decoding.applied_to(options.frame_options.settings(options.model))
     job = Job(options.load(), inputs, settings, flowing.flow())
     places = destinations(out or [STDOUT], len(inputs), protected=[*options.files, *job.files])
-    if ray is None:
-        results: Results = LocalRun.of(job, options.partition(job.graph))
-    else:
-        from partita.graph.partition.plan_file import read_plan
-        from partita.video.cluster.driver import ClusterRun
+    with run_record(report, trace, [*options.files, *job.files]) as record:
+        if ray is None:
+            results: Results = LocalRun.of(job, options.partition(job.graph), record.add)
+        else:
+            from partita.graph.partition.plan_file import read_plan
+            from partita.video.cluster.driver import ClusterRun
 
-        named = [name.strip() for name in (options.devices or "").split(",")]
-        devices = list(read_plan(options.plan_file).devices) if options.plan_file else named
-        kinds = {place.path.suffix.lower() for place in places}
-        results = ClusterRun(
-            job, options.partition, devices, ray, pictures=".mp4" in kinds, outputs=".npz" in kinds
-        )
-    summary = run_with_progress(results, places)
-    if summary.files:
-        say(f"Wrote {', '.join(map(str, summary.files))}")
+            named = [name.strip() for name in (options.devices or "").split(",")]
+            devices = list(read_plan(options.plan_file).devices) if options.plan_file else named
+            kinds = {place.path.suffix.lower() for place in places}
+            results = ClusterRun(
+                job, options.partition, devices, ray, pictures=".mp4" in kinds, outputs=".npz" in kinds
+            )
+        summary = run_with_progress(results, places)
+        if isinstance(results, LocalRun):
+            record.finish(results.engine.plan, summary.fps, job.flow.batch)
+    if files := [*summary.files, *filter(None, (report, trace))]:
+        say(f"Wrote {', '.join(map(str, files))}")
     if summary.interrupted or results.problems:
         raise typer.Exit(Exit.INTERRUPTED if summary.interrupted else Exit.DAMAGED_INPUT)

@@ -207,7 +207,8 @@ class Graph:
         if len(node.writes) != 1 or node.writes[0] in self.outputs:
             return None
         readers = self.consumers[node.writes[0]]
-        return readers[0] if len(readers) == 1 and len(self.variables(readers[0])) == 1 else None
+        alone = len(readers) == 1 and all(x in node.writes or x in self.constants for x in readers[0].reads)
+        return readers[0] if alone else None
 
     def subgraph(self, nodes: Sequence[Node], outputs: Iterable[str]) -> "Graph":
         """Some nodes, in dependency order, as a model whose inputs are what they read from the rest."""

@@ -19,6 +19,8 @@ from partita.video.settings import Settings
 from partita.video.sinks import Destination
 from partita.video.tasks.boxes import iou
 from partita.video.tasks.task import Record
+from partita.viewer import graphviz
+from partita.viewer.run_record import run_record
 
 MODEL = Path(__file__).with_name("detector.onnx")
 FRAMES = 60
@@ -45,10 +47,12 @@ def run_demo(folder: Path) -> None:
 
     records: list[Record] = []
     places = [Destination(folder / "annotated.mp4", 0), Destination(folder / "detections.jsonl")]
-    results = LocalRun.of(job, plan)
-    summary = run_with_progress(results, places, lambda result: records.append(result.record))
-    if summary.interrupted:
-        raise KeyboardInterrupt
+    with run_record(folder / "run.html" if graphviz.is_installed() else None) as report:
+        results = LocalRun.of(job, plan, report.add)
+        summary = run_with_progress(results, places, lambda result: records.append(result.record))
+        if summary.interrupted:
+            raise KeyboardInterrupt
+        report.finish(results.engine.plan, summary.fps)
     found, known = sum(count_found(scene, record) for record in records), FRAMES * len(scene.shapes)
     reported = sum(len(record["detections"]) for record in records)
     facts = {
@@ -65,6 +69,10 @@ def run_demo(folder: Path) -> None:
         style="bold",
     )
     say(f"Watch {places[0].path}. Beside it are clip.mp4, detections.jsonl and summary.json.")
+    if report.page:
+        say(f"Open {report.page} to explore the plan and the run.")
+    else:
+        say(f"The demo can also draw its plan and its run. {graphviz.HOW_TO_INSTALL}")
 
 
 def write_clip(scene: Scene, path: Path, frames: int) -> None:

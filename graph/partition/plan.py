@@ -147,6 +147,11 @@ class Plan:
                         add_value_edge(dag, holders[value, segment.inputs[value]], node.name, value)
         return dag
 
+    def _repr_svg_(self) -> str | None:
+        from partita.viewer.formats import notebook_svg
+
+        return notebook_svg(self)
+
     def __repr__(self) -> str:
         return (
             f"<Plan of {self.graph.name!r}: {len(self.segments)} segment(s) on {', '.join(self.devices)}; "

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from partita.runtime.saved_plans import load_plan, save_plan
     from partita.runtime.engine import Engine
     from partita.runtime.planning import partition
+    from partita.viewer.formats import view
 
-__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "video"]
+__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "video", "view"]
 
 _HOMES = {
     "Engine": "runtime.engine",
@@ -33,6 +34,7 @@ _HOMES = {
     "load_plan": "runtime.saved_plans",
     "partition": "runtime.planning",
     "save_plan": "runtime.saved_plans",
+    "view": "viewer.formats",
 }
 
 

@@ -134,6 +134,7 @@ def test_demo(tmp_path, request, bm):
     assert f"BM runs as {bm}" in run.stderr
     assert f"Recall {summary['recall']:.1%}" in run.stdout
     assert len(read_clip(tmp_path / "demo/annotated.mp4")) == summary["frames"]
+    assert f'"name":"{bm} #0"' in (tmp_path / "demo/run.html").read_text(encoding="utf-8")
     assert MODEL.stat().st_size < 500_000
 
 
