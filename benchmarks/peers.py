@@ -96,11 +96,11 @@ def openvino_queue(name: str, model: onnx.ModelProto) -> Loop:
     config = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
     compiled = core().compile_model(core().read_model(model.SerializeToString()), "CPU", config)
     requests, outputs = sys.modules["openvino"].AsyncInferQueue(compiled), {}
-    requests.set_callback(lambda done, index: outputs.update({index: done.get_output_tensor(0).data.copy()}))
+    requests.set_callback(lambda done, job: outputs.update({job[0]: done.get_output_tensor(0).data.copy()}))
 
     def loop() -> list[np.ndarray]:
         for index, x in enumerate(read_ahead(inputs(name))):
-            requests.start_async([x], index, share_inputs=True)
+            requests.start_async([x], (index, x), share_inputs=True)  # which does not keep x alive
         requests.wait_all()
         return [outputs[index] for index in sorted(outputs)]
 

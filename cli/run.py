@@ -38,6 +38,7 @@ def run(
 ) -> None:
     """Stream videos, images and cameras through a model."""
     from partita.cli.run_report import run_with_progress
+    from partita.video.frame_time import frame_s
     from partita.video.job import Job
     from partita.video.local import LocalRun
     from partita.video.results import Results
@@ -51,7 +52,7 @@ def run(
     places = destinations(out or [STDOUT], len(inputs), protected=[*options.files, *job.files])
     with run_record(report, trace, [*options.files, *job.files]) as record:
         if ray is None:
-            results: Results = LocalRun.of(job, options.partition(job.graph), record.add)
+            results: Results = LocalRun.of(job, options.partition(job.graph, frame_s(job)), record.add)
         else:
             from partita.graph.partition.plan_file import read_plan
             from partita.video.cluster.driver import ClusterRun
