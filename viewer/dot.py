@@ -11,7 +11,7 @@ from partita.viewer.layout import Arranger
 
 _INK, _FAINT = "#1c2430", "#5d6877"
 _MOST_OPEN = {"svg": 500, "png": 80}  # groups; a larger plan is drawn with its segments closed
-_MOST_ROUTED = 250  # boxes; Graphviz is told where more than these go
+_MOST_ROUTED = 300  # links; past that Graphviz is told where the boxes go
 _CELL = 260, 48
 _LEFT = '<br align="left"/>'
 _STYLE = f"""\
@@ -29,7 +29,7 @@ def picture(plan: Plan, kind: str, most_open: int | None = None) -> bytes:
     diagram, groups = overview(plan), sum(len(segment.groups) for segment in plan.segments)
     # Cairo's pictures end at 32,767 pixels a side.
     more = ['dpi=144 size="40,150"'] if kind == "png" else []
-    if len(diagram.boxes) <= _MOST_ROUTED:
+    if len(diagram.links) <= _MOST_ROUTED:
         is_open = groups <= (most_open or _MOST_OPEN[kind])
         return graphviz.render(_source(plan, diagram, *more, is_open=is_open), kind)
     diagram = with_labels(diagram)  # Graphviz takes quadratic time to place the labels of edges

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import onnx
@@ -35,6 +36,7 @@ _ITEMS_SHOWN = 16
 class Drawing:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._arranger, self._reasons = plan, Arranger(), Reasons(plan)
+        self._value = cache(self._describe)
 
     def content(self) -> Json:
         return self._laid_out(with_labels(overview(self._plan)), None)
@@ -93,7 +95,7 @@ class Drawing:
             "outputs": [self._value(name) for name in node.writes],
         }
 
-    def _value(self, name: str, port: Format | None = None) -> tuple[str, str]:
+    def _describe(self, name: str, port: Format | None = None) -> tuple[str, str]:
         """Inside a segment a value has no port, and only the model's own type is known."""
         graph = self._plan.graph
         value, constant = graph.values[name], graph.constants.get(name)

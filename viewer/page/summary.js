@@ -114,7 +114,7 @@ function showLegend() {
   const used = plan.loads_s.filter(([name]) => devices.has(name));
   const steps = ERROR_STEPS.map(([least, colour]) => entry(colour, least > 0 ? `cosine ≥ ${least}` : "lower"));
   const byDevice = used.map(([name]) => entry(deviceColour(name), name));
-  const converts = plan.diagram.boxes.some((box) => box.kind === "conversion");
+  const converts = state.colouring === "device" && plan.diagram.boxes.some((box) => box.kind === "conversion");
   refill(byId("legend"), state.colouring === "device" ? byDevice : steps, converts && entry("var(--solid)", "conversion"));
   byId("key").hidden = !segments.length;
 }

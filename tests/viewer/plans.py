@@ -1,0 +1,51 @@
+"""Plans to draw."""
+
+import numpy as np
+
+import partita
+from partita.cli.demo.show import MODEL
+from partita.devices import PacedDevice
+
+AWKWARD_NAMES = [
+    "a:0",
+    'b"q',
+    "<b>&</b>",
+    "卷积/1",
+    "back\\slash\\N\\",
+    "</script><img src=x>",
+    "<!--<script>",
+    "&amp; {{scripts}} ]]>",
+]
+LARGE_SHAPES = ("chain", "residual", "tangle", "fan")
+
+
+def detector_plan():
+    pins = {"stem.*": "fpga:sim", "context.*": "bm:emu", "up.*": "fpga:sim"}
+    return partita.partition(partita.load(MODEL), ["fpga:sim", "bm:emu"], objective="priority", pin=pins)
+
+
+def awkward_plan():
+    """Its nodes, values, input, devices and the model itself all have names that look like markup."""
+    b = partita.GraphBuilder('</title><i id="model">')
+    y = b.input("<in>", (1, 4))
+    for index, name in enumerate(AWKWARD_NAMES):
+        y = b.op("Sin" if index % 3 else "Cos", y, name=name)
+    devices = [PacedDevice('<u>"d"', 0.001, {"Sin"}), PacedDevice("&lt;", 0.001)]
+    return partita.partition(b.build(y), devices, objective="priority")
+
+
+def large_plan(shape, nodes, *, cuts):
+    """A tangle reads from anywhere above, and a fan is one wide row. `cuts` is the share of refused ops."""
+    rng, b = np.random.default_rng(0), partita.GraphBuilder(shape)
+    names = [b.input("x", (1, 8, 16, 16))]
+    for index in range(nodes - 1):
+        if shape == "residual" and index % 4 == 3:
+            op, *reads = "Add", names[-1], names[-4]
+        elif shape == "tangle" and index % 3 == 2:
+            op, *reads = "Add", names[-1], names[rng.integers(len(names))]
+        else:
+            op, *reads = "Cos" if rng.random() < cuts else "Sin", names[0 if shape == "fan" else -1]
+        names.append(b.op(op, *reads, name=f"n{index}"))
+    last = b.op("Sum", *(names[1:] if shape == "fan" else names[-1:]), name="last")
+    devices = [PacedDevice("a", 1e-5, {"Sin", "Add", "Sum"}), PacedDevice("b", 2e-5)]
+    return partita.partition(b.build(last), devices, objective="priority")
