@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from partita.devices.cpu.convert import converter
-from partita.graph.errors import brief
+from partita.graph.errors import PartitaError, brief
 from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
 from partita.graph.partition.plan import Plan
@@ -21,15 +21,21 @@ _log = logging.getLogger("partita")
 class CompiledPlan:
     """Transfers need no stage: they are the `prepare` and `collect` of the segments at their ends."""
 
-    def __init__(self, plan: Plan, lane: Callable[[str], Lane]) -> None:
-        """Compile on each device's own lane, so that devices compile side by side."""
+    def __init__(self, plan: Plan, lane: Callable[[str], Lane], *, wanted: Callable[[], bool]) -> None:
+        """Compile while it is wanted: on each device's own lane, so that they work side by side."""
+
+        def compile_on(device: str, segment: Segment) -> Executable:
+            if not wanted():
+                raise PartitaError("the engine was closed")
+            return plan.devices[device].compile(segment.on(device))
+
         self.plan, self._lane = plan, lane
         self._executables: dict[Segment, list[tuple[str, Lane, Future[Executable]]]] = {}
         for segment in plan.segments:
             self._executables[segment] = []
             for index, device in enumerate(segment.replicas):
                 own = lane(f"{device} #{segment.replicas[:index].count(device)}")
-                future = own.call(partial(plan.devices[device].compile, segment.on(device)))
+                future = own.call(partial(compile_on, device, segment))
                 self._executables[segment].append((device, own, future))
         try:
             stages = [*map(self._segment_stage, plan.segments), *self._conversion_stages()]

@@ -233,7 +233,7 @@ class Executor:
     def _compile(self, plan: Plan, shapes: InputShapes) -> None:
         while True:
             try:
-                compiled = CompiledPlan(plan, self._lane)
+                compiled = CompiledPlan(plan, self._lane, wanted=lambda: not self._closed)
                 break
             except PartitaError as error:
                 if self._closed or not self._is_curable(error):
@@ -280,7 +280,8 @@ def _interrupt(devices: Iterable[Device]) -> None:
 
 
 def _plan_without(failed: Plan, rejected: NodesRejected, request: Request) -> Plan:
-    if not any(failed.placement.get(name) == rejected.device for name in rejected.nodes):
+    held = {node.name for s in failed.segments if rejected.device in s.replicas for node in s.nodes}
+    if held.isdisjoint(rejected.nodes):
         raise rejected  # it names nothing that a plan could move, so it would only come back
     plan = make_plan(request.without(rejected), failed.graph)
     homes = sorted({plan.placement[name] for name in rejected.nodes if name in plan.placement})

@@ -100,3 +100,13 @@ def test_open_sizes_defer_only_the_refusals_that_they_cause(options):
     with partita.Engine(plan) as engine:
         engine.run(filled(1))
     assert engine.plan.placement == {"n0": "fpga:sim"}
+
+
+def test_an_overflow_on_any_replica_moves_its_node():
+    plan = partita.partition(
+        partita.load(chain((1, 2, 99, 99), ("Mul", 9.0))), ["bm:emu:bm1688:f16", "bm:emu:BM1688:F16"]
+    )
+    assert len(plan.segments[0].homes) == 2
+    with partita.Engine(plan) as engine:
+        found = [outputs["n0"].max() for outputs in engine.map([filled(4e4, (1, 2, 99, 99))] * 6)]
+    assert (found, engine.plan.placement) == ([36e4] * 6, {"n0": "cpu"})
