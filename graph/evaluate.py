@@ -6,6 +6,7 @@ import math
 import os
 import re
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +18,7 @@ from partita.graph.errors import ModelError, brief
 from partita.graph.export import with_shapes_hidden, with_weights_apart
 from partita.graph.ir import Array, Graph, Value
 
-_PROFILED_RUNS = 3
+_PROFILED_RUNS, _MOST_PROFILED_RUNS = 3, 8
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises
 
 
@@ -100,8 +101,13 @@ def kernel_times(graph: Graph, inputs: Mapping[str, Array]) -> dict[tuple[str, s
     times_s: dict[tuple[str, str], float] = {}
     with tempfile.TemporaryDirectory(prefix="partita-") as folder:
         session = Session(graph, profile_in=folder)
-        for _ in range(_PROFILED_RUNS):
+        undisturbed = 0
+        for _ in range(_MOST_PROFILED_RUNS):  # the profile has wall times, which other programs lengthen
+            start_s, start_cpu_s = time.perf_counter(), time.thread_time()
             session.run(inputs)
+            undisturbed += time.perf_counter() - start_s < 1.1 * (time.thread_time() - start_cpu_s)
+            if undisturbed == _PROFILED_RUNS:
+                break
         with contextlib.suppress(ValueError):  # it writes names into its JSON without escaping them
             for event in session.end_profile():
                 if event["name"].endswith("_kernel_time"):
