@@ -65,3 +65,17 @@ def channel_affine(graph: Graph, node: Node) -> tuple[Array, Array] | None:
             return each, zeros
         case _:
             return (1 / each, zeros) if is_first and each.all() else None
+
+
+def is_image_convolution(graph: Graph, node: Node) -> bool:
+    return (
+        (node.domain, node.op) == ("", "Conv")
+        and has_constant_weights(graph, node)
+        and is_on_images(graph, node)
+    )
+
+
+def is_on_images(graph: Graph, node: Node) -> bool:
+    """Whether all that it computes with and gives is 4-D float32, of a fixed shape that is not empty."""
+    values = [graph.values[name] for name in (*graph.variables(node), *node.writes)]
+    return all(v.is_float32 and v.is_static and len(v.dims) == 4 and v.size for v in values)

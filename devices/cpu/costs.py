@@ -16,6 +16,7 @@ from partita.graph.evaluate import kernel_times, runtime_version
 from partita.graph.ir import Graph, Node
 from partita.graph.passes.fold_scales import fold_scales
 from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
+from partita.graph.passes.share_row_products import share_row_products
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Assumed figures for a small edge host with all its cores at work, for a model that cannot be tried.
@@ -35,7 +36,7 @@ def modelled_s(graph: Graph, node: Node) -> float:
 
 def rewritten(graph: Graph) -> Graph:
     """The graph itself if there is nothing to rewrite."""
-    return fold_scales(rebuild_hard_swish(graph))
+    return share_row_products(fold_scales(rebuild_hard_swish(graph)))
 
 
 def part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:

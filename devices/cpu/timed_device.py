@@ -31,7 +31,7 @@ class TimedDevice(Device):
     launch_s = 30e-6
     cost_basis = "modelled, from assumed figures"
     rewrites = False
-    """Whether it gets graphs with their scales folded and their hard-swishes rebuilt."""
+    """Whether it gets graphs as `rewritten` gives them."""
     fuses_scales = True
     """Whether the runtime does much the same by itself. That decides each node's share of its time."""
     version: str

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from partita.graph.ir import Array, Graph, Node, Value, unique_name
-from partita.graph.operands import channel_affine, has_constant_weights
+from partita.graph.operands import channel_affine, is_image_convolution, is_on_images
 from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
 from partita.graph.windows import window_of
 
@@ -46,7 +46,7 @@ def fold_scales(graph: Graph) -> Graph:
             continue
         [source] = graph.variables(first)
         before, after = graph.producers.get(source), graph.follower(run[-1])
-        if before and _is_convolution(graph, before) and graph.follower(before) is first:
+        if before and is_image_convolution(graph, before) and graph.follower(before) is first:
             if [node.op for node in run] == ["BatchNormalization"]:
                 continue  # every runtime folds that itself
             conv, weights, bias = operands(before)
@@ -55,7 +55,7 @@ def fold_scales(graph: Graph) -> Graph:
             new.update(dict.fromkeys(run))
         elif (
             after
-            and _is_convolution(graph, after)
+            and is_image_convolution(graph, after)
             and not (shift.any() and any(window_of(graph, after).pads))
         ):
             conv, weights, bias = operands(after)
@@ -81,7 +81,7 @@ def _run_from(graph: Graph, first: Node) -> tuple[list[Node], Array, Array]:
     run: list[Node] = []
     scale, shift = np.ones(1), np.zeros(1)
     node: Node | None = first
-    while node and _is_image(graph, node) and (affine := channel_affine(graph, node)) is not None:
+    while node and is_on_images(graph, node) and (affine := channel_affine(graph, node)) is not None:
         with np.errstate(all="ignore"):
             grown = scale * affine[0], shift * affine[0] + affine[1]
         if not (np.abs(grown) < _SAFE_RANGE).all() or np.abs(grown[0]).max() < 1 / _SAFE_RANGE:
@@ -89,16 +89,3 @@ def _run_from(graph: Graph, first: Node) -> tuple[list[Node], Array, Array]:
         run.append(node)
         (scale, shift), node = grown, graph.follower(node)
     return run, scale, shift
-
-
-def _is_convolution(graph: Graph, node: Node) -> bool:
-    return (
-        (node.domain, node.op) == ("", "Conv")
-        and has_constant_weights(graph, node)
-        and _is_image(graph, node)
-    )
-
-
-def _is_image(graph: Graph, node: Node) -> bool:
-    values = [graph.values[name] for name in (*graph.variables(node), *node.writes)]
-    return all(v.is_float32 and v.is_static and len(v.dims) == 4 and v.size for v in values)
