@@ -77,6 +77,12 @@ def first_layer(graph: Graph, node: Node) -> Layer:
     return layer
 
 
+def ops() -> dict[str, str]:
+    """When each op runs on the FPGA, for the manual."""
+    conditions: dict[object, str] = {_fused_only: "fused only", _flattening: "before `Gemm` or `MatMul`"}
+    return {op: conditions.get(reader, "yes") for op, reader in _READERS.items()}
+
+
 def _weighted(graph: Graph, node: Node, engine: Engine, weights: Array, bias: Array | float) -> Layer:
     channels = graph.values[node.outputs[0]].dims[1]
     within = (0, 2, 3) if engine == "deconv" else (1, 2, 3)

@@ -1,4 +1,4 @@
-"""One test for each fault that PaddlePaddle's FPGA back end had."""
+"""One test for each fault that PaddlePaddle's back ends had. A failed BM build is in bm/test_trust.py."""
 
 import numpy as np
 import pytest
@@ -128,3 +128,10 @@ def test_a_4d_transpose_really_permutes(perm):
 def test_a_transpose_keeps_its_input_and_the_declared_type(shape):
     model = parse(f"g (float[{shape}] x) => (a, t, b) {{ a = Relu(x) t = Transpose(a) b = Add(a, a) }}")
     assert run_and_compare(model, ["fpga:sim"], 1e-3).placement["a"] == "fpga:sim"
+
+
+@pytest.mark.parametrize("device", ["bm:sim:bm1684x"], indirect=True)
+def test_bm_resolves_four_paddings_and_same_and_keeps_the_activation(device):
+    uneven, same = ({"pads": [0, 1, 2, 3]}, {"auto_pad": "SAME_LOWER"})
+    model = chain(IMAGE, ("Conv", weights(6, 6, 3, 4), uneven), "Relu", ("Conv", weights(2, 6, 2, 4), same))
+    run_and_compare(model, [device], fallback=False)
