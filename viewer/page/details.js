@@ -2,21 +2,34 @@
 
 function showDetails(title, subtitle, ...body) {
   const back = html("button", { click: () => select(null) }, "← Summary");
-  refill(byId("details"), html("div", { class: "heading" }, html("div", {}, html("h2", {}, title), note(subtitle)), back), body);
+  refill(
+    byId("details"),
+    html("div", { class: "heading" }, html("div", {}, html("h2", {}, title), note(subtitle)), back),
+    body,
+  );
   [byId("details").hidden, byId("summary").hidden] = [false, true];
   byId("panel").scrollTop = 0;
 }
 
 const columns = (...sections) => html("div", { class: "columns" }, sections);
-const valueList = (title, rows) => rows.length > 0 && [html("h3", {}, title), shortList(rows, (row) => pairs([row]), 8)];
+const valueList = (title, rows) =>
+  rows.length > 0 && [html("h3", {}, title), shortList(rows, (row) => pairs([row]), 8)];
 
 function groupRow(group) {
-  const row = { colour: deviceColour(homeOf(group)), title: group.nodes[0].name, aside: duration(group.cost_s), text: group.title };
+  const row = {
+    colour: deviceColour(homeOf(group)),
+    title: group.nodes[0].name,
+    aside: duration(group.cost_s),
+    text: group.title,
+  };
   return rowButton(row, () => goTo(group));
 }
 
 function errorSection({ errors, inside }) {
-  const row = (name, found) => [name, `cosine ${cosineText(found)}, error ${found.error?.toExponential(1) ?? "infinite"}`];
+  const row = (name, found) => [
+    name,
+    `cosine ${cosineText(found)}, error ${found.error?.toExponential(1) ?? "infinite"}`,
+  ];
   const rows = errors && [row("Own", errors.own), row("With all before", errors.total)];
   return rows && section("Against fp32", inside ? "its worst layer, measured" : "measured", pairs(rows));
 }
@@ -28,7 +41,8 @@ function timeSection(box) {
     const name = box.homes?.length > 1 ? `${phase} on ${device}` : phase;
     return { name, value: total_s / count, text: duration(total_s / count), basis };
   });
-  const caveat = rows.some((row) => row.basis === "simulator") && note("A simulator's time says nothing of the hardware.");
+  const caveat =
+    rows.some((row) => row.basis === "simulator") && note("A simulator's time says nothing of the hardware.");
   return rows.length > 0 && section("In the run", "measured mean for a batch", meters(rows), caveat);
 }
 
@@ -36,7 +50,15 @@ function showGroup(group) {
   const { segment, nodes } = group;
   const quotes = group.quotes.map(([name, cost, refusal]) => {
     const { colour, basis } = devices.get(name);
-    return { name, colour, basis, refusal, value: cost, text: duration(cost), chief: segment.homes.includes(name) };
+    return {
+      name,
+      colour,
+      basis,
+      refusal,
+      value: cost,
+      text: duration(cost),
+      chief: segment.homes.includes(name),
+    };
   });
   const nodeSection = (node, index) =>
     section(
@@ -61,7 +83,13 @@ function showSegment(box) {
     `Segment ${box.name}`,
     `${count(sum(box.groups.map((group) => group.nodes.length)), "node")} on ${box.title}`,
     columns(
-      section("Cost", `${duration(box.cost_s)} a batch, with its launch`, note(`Costs are ${costs}.`), valueList("Takes", box.inputs), valueList("Gives", box.outputs)),
+      section(
+        "Cost",
+        `${duration(box.cost_s)} a batch, with its launch`,
+        note(`Costs are ${costs}.`),
+        valueList("Takes", box.inputs),
+        valueList("Gives", box.outputs),
+      ),
       timeSection(box),
       errorSection(box),
       section("Dearest nodes", basis, shortList(dearest, groupRow)),
@@ -71,22 +99,40 @@ function showSegment(box) {
 
 function showConversion(box) {
   const steps = box.steps.map(([kind, change, payer, cost]) => ({
-    name: `${kind} ${change}`, colour: deviceColour(payer), value: cost, text: duration(cost),
+    name: `${kind} ${change}`,
+    colour: deviceColour(payer),
+    value: cost,
+    text: duration(cost),
   }));
   const payers = note("A transfer takes its device's time, and any other step the host's.");
-  showDetails(box.title, box.value.join(": "), columns(section("Steps", "modelled", meters(steps), payers), timeSection(box)));
+  showDetails(
+    box.title,
+    box.value.join(": "),
+    columns(section("Steps", "modelled", meters(steps), payers), timeSection(box)),
+  );
 }
 
 function showFallback(fallback, found) {
   const { nodes, places, device, homes, reasons, crossings, fps_without } = fallback;
-  const without = fps_without === null ? "" : ` If it took them at no cost, the plan would reach ${rate(fps_without)} modelled ${UNIT}.`;
+  const without =
+    fps_without === null
+      ? ""
+      : ` If it took them at no cost, the plan would reach ${rate(fps_without)} modelled ${UNIT}.`;
   select(found[0]);
   showDetails(
     `Refused by ${device}`,
     `${count(nodes.length, "node")} in ${count(places, "place")}, run on ${homes.join(" and ")}`,
-    html("p", { class: "callout" }, `${count(crossings, "value crosses", "values cross")} between them and ${device}.${without}`),
+    html(
+      "p",
+      { class: "callout" },
+      `${count(crossings, "value crosses", "values cross")} between them and ${device}.${without}`,
+    ),
     columns(
-      section("Reasons", "", shortList(reasons, (reason) => note(reason))),
+      section(
+        "Reasons",
+        "",
+        shortList(reasons, (reason) => note(reason)),
+      ),
       section("Nodes", devices.get(homes[0]).basis, shortList(found, groupRow, 12)),
     ),
   );

@@ -27,18 +27,28 @@ function refill(element, ...children) {
   fill(element, {}, children);
 }
 
-const count = (number, noun, many = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : many}`;
+const count = (number, noun, many = `${noun}s`) =>
+  `${number.toLocaleString("en")} ${number === 1 ? noun : many}`;
 const figure = (value) =>
-  value === null ? "–" : value >= 1000 ? Math.round(value).toLocaleString("en") : String(+value.toPrecision(3));
+  value === null
+    ? "–"
+    : value >= 1000
+      ? Math.round(value).toLocaleString("en")
+      : String(+value.toPrecision(3));
 const rate = (fps) => (fps === null || fps >= 1000 || fps < 1 ? figure(fps) : fps.toFixed(1));
-const duration = (seconds) => (seconds >= 1 ? `${figure(seconds)}\u00a0s` : `${figure(seconds * 1e3)}\u00a0ms`);
+const duration = (seconds) =>
+  seconds >= 1 ? `${figure(seconds)}\u00a0s` : `${figure(seconds * 1e3)}\u00a0ms`;
 
 const dot = (colour) => html("span", { class: "dot", colour });
 const note = (...text) => html("p", { class: "note" }, text);
 const section = (title, aside, ...body) =>
   html("section", {}, html("h2", {}, title, aside && html("span", { class: "note" }, aside)), body);
 const pairs = (rows) =>
-  html("dl", { class: "pairs" }, rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+  html(
+    "dl",
+    { class: "pairs" },
+    rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
+  );
 
 /** Bars on one scale. A row has a name and a colour, and either a value with its text or a refusal. */
 function meters(rows, most = largest(rows.map((row) => row.value ?? 0)) || 1) {
@@ -48,14 +58,25 @@ function meters(rows, most = largest(rows.map((row) => row.value ?? 0)) || 1) {
       ? html("span", { class: "refusal" }, `Refused: ${refusal}`)
       : [
           html("div", { class: "track" }, html("div", { style: `width: ${(100 * value) / most}%`, colour })),
-          html("span", { class: chief ? "figure chief" : "figure" }, text, basis && html("span", { class: "note" }, ` ${basis}`)),
+          html(
+            "span",
+            { class: chief ? "figure chief" : "figure" },
+            text,
+            basis && html("span", { class: "note" }, ` ${basis}`),
+          ),
         ],
   ];
   return html("div", { class: "meters" }, rows.map(cells));
 }
 
 function rowButton({ colour, title, aside, text }, click) {
-  const line = html("span", { class: "line" }, dot(colour), html("span", {}, title), html("span", { class: "aside" }, aside));
+  const line = html(
+    "span",
+    { class: "line" },
+    dot(colour),
+    html("span", {}, title),
+    html("span", { class: "aside" }, aside),
+  );
   return html("button", { class: "row", click }, line, text && html("span", { class: "note" }, text));
 }
 
@@ -63,7 +84,8 @@ function rowButton({ colour, title, aside, text }, click) {
 function shortList(items, make, shown = 6) {
   const list = html("div", {}, items.slice(0, shown).map(make));
   const more = (event) => event.currentTarget.replaceWith(shortList(items.slice(shown), make, 100));
-  if (items.length > shown) list.append(html("button", { class: "row note", click: more }, `${items.length - shown} more…`));
+  if (items.length > shown)
+    list.append(html("button", { class: "row note", click: more }, `${items.length - shown} more…`));
   return list;
 }
 
@@ -71,7 +93,10 @@ function shortList(items, make, shown = 6) {
 function onDrag(element, move) {
   let last = null;
   let dragged = false;
-  element.addEventListener("pointerdown", (event) => ([last, dragged] = [event.button ? null : event, false]));
+  element.addEventListener(
+    "pointerdown",
+    (event) => ([last, dragged] = [event.button ? null : event, false]),
+  );
   element.addEventListener("click", (event) => dragged && event.stopImmediatePropagation(), true);
   addEventListener("pointerup", () => (last = null));
   addEventListener("pointercancel", () => (last = null));

@@ -16,7 +16,8 @@ function inSight() {
     const [right, bottom] = [left + stage.clientWidth / scale + 400, top + stage.clientHeight / scale + 400];
     const taken = new Set();
     for (const box of diagram.boxes) {
-      if (box.top > bottom || box.top + box.height < top || box.left > right || box.left + box.width < left) continue;
+      if (box.top > bottom || box.top + box.height < top || box.left > right || box.left + box.width < left)
+        continue;
       if (scale < REMOTE) {
         // From afar, one segment for every few pixels is enough.
         const pixel = `${Math.round((box.centre * scale) / 3)} ${Math.round((box.top * scale) / 3)}`;
@@ -89,7 +90,9 @@ function drawRail() {
 
 function drawRailWindow() {
   const height = plan.diagram.height * camera.scale;
-  const [top, bottom] = [-camera.y, stage.clientHeight - camera.y].map((y) => clamp((100 * y) / height, 0, 100));
+  const [top, bottom] = [-camera.y, stage.clientHeight - camera.y].map((y) =>
+    clamp((100 * y) / height, 0, 100),
+  );
   byId("rail").hidden = height <= stage.clientHeight;
   Object.assign(byId("rail").lastElementChild.style, { top: `${top}%`, height: `${bottom - top}%` });
 }
@@ -102,7 +105,11 @@ function moveTo(x, y) {
 }
 
 const fittingScale = () =>
-  Math.min(1.15, Math.max(1, stage.clientWidth - 60) / plan.diagram.width, Math.max(1, stage.clientHeight - 40) / plan.diagram.height);
+  Math.min(
+    1.15,
+    Math.max(1, stage.clientWidth - 60) / plan.diagram.width,
+    Math.max(1, stage.clientHeight - 40) / plan.diagram.height,
+  );
 
 function zoom(factor, x = stage.clientWidth / 2, y = stage.clientHeight / 2) {
   const ratio = clamp(camera.scale * factor, Math.min(0.3, fittingScale()), 3) / camera.scale;
@@ -112,7 +119,10 @@ function zoom(factor, x = stage.clientWidth / 2, y = stage.clientHeight / 2) {
 
 function fit() {
   const scale = (camera.scale = fittingScale());
-  moveTo((stage.clientWidth - plan.diagram.width * scale) / 2, (stage.clientHeight - plan.diagram.height * scale) / 2);
+  moveTo(
+    (stage.clientWidth - plan.diagram.width * scale) / 2,
+    (stage.clientHeight - plan.diagram.height * scale) / 2,
+  );
 }
 
 /** The whole graph if it can be read so, and otherwise its start. */
@@ -120,7 +130,8 @@ function showStart() {
   if (fittingScale() >= READABLE) return fit();
   camera.scale = clamp((stage.clientWidth - 80) / plan.diagram.width, READABLE, 0.9);
   const first = plan.diagram.boxes.find((box) => box.row === 0);
-  const centre = plan.diagram.width * camera.scale < stage.clientWidth ? plan.diagram.width / 2 : first.centre;
+  const centre =
+    plan.diagram.width * camera.scale < stage.clientWidth ? plan.diagram.width / 2 : first.centre;
   moveTo(stage.clientWidth / 2 - centre * camera.scale, 24);
 }
 
@@ -153,7 +164,9 @@ function centreOn(box) {
 
 function activate(event) {
   const box = boxOfElement.get(event.target.closest("[tabindex]"));
-  const onHead = !event.clientY || event.clientY - stage.getBoundingClientRect().top < camera.y + (box?.top + HEAD) * camera.scale;
+  const onHead =
+    !event.clientY ||
+    event.clientY - stage.getBoundingClientRect().top < camera.y + (box?.top + HEAD) * camera.scale;
   if (box?.inside && (!box.open || onHead)) {
     setOpen([box], !box.open, box);
     const below = camera.y + (box.top + Math.min(box.height, 320)) * camera.scale - stage.clientHeight;
@@ -173,14 +186,18 @@ function startGraph() {
   const wheel = (event) => {
     event.preventDefault();
     const { left, top } = stage.getBoundingClientRect();
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(-clamp(event.deltaY, -25, 25) / 100), event.clientX - left, event.clientY - top);
+    if (event.ctrlKey || event.metaKey)
+      zoom(Math.exp(-clamp(event.deltaY, -25, 25) / 100), event.clientX - left, event.clientY - top);
     else moveTo(camera.x - event.deltaX, camera.y - event.deltaY);
   };
   stage.addEventListener("wheel", wheel, { passive: false });
 
   const jump = (event) => {
     const { top, height } = byId("rail").getBoundingClientRect();
-    moveTo(camera.x, stage.clientHeight / 2 - ((event.clientY - top) / height) * plan.diagram.height * camera.scale);
+    moveTo(
+      camera.x,
+      stage.clientHeight / 2 - ((event.clientY - top) / height) * plan.diagram.height * camera.scale,
+    );
   };
   byId("rail").addEventListener("pointerdown", jump);
   onDrag(byId("rail"), (dx, dy, event) => jump(event));
@@ -189,8 +206,13 @@ function startGraph() {
   byId("zoom-out").onclick = () => zoom(1 / 1.3);
   byId("fit").onclick = fit;
   byId("open-all").onclick = () => {
-    const still = segments.find((box) => camera.y + (box.top + box.height) * camera.scale > 0) ?? segments.at(-1);
-    setOpen(segments, segments.some((segment) => !segment.open), still);
+    const still =
+      segments.find((box) => camera.y + (box.top + box.height) * camera.scale > 0) ?? segments.at(-1);
+    setOpen(
+      segments,
+      segments.some((segment) => !segment.open),
+      still,
+    );
     if (fittingScale() >= READABLE) fit();
     else moveTo(camera.x, Math.min(camera.y, 24));
   };

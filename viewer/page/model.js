@@ -3,7 +3,9 @@
 const plan = JSON.parse(byId("content").textContent);
 const devices = new Map(plan.devices.map((device) => [device.name, device]));
 const segments = plan.diagram.boxes.filter((box) => box.kind === "segment");
-const groups = segments.flatMap((segment) => segment.groups = segment.inside.boxes.filter((box) => box.nodes));
+const groups = segments.flatMap(
+  (segment) => (segment.groups = segment.inside.boxes.filter((box) => box.nodes)),
+);
 const groupOfNode = new Map(groups.flatMap((group) => group.nodes.map((node) => [node.name, group])));
 const boxOfStage = new Map(plan.diagram.boxes.map((box) => [box.name ?? box.stage, box]));
 for (const segment of segments) for (const box of segment.inside.boxes) box.segment = segment;
@@ -27,7 +29,8 @@ for (const layer of plan.accuracy?.layers ?? []) {
   const group = (layer.group = groupOfNode.get(layer.nodes.at(-1)));
   for (const box of group ? [group, group.segment] : []) {
     box.errors ??= { own: layer.own, total: layer.total };
-    for (const kind of ["own", "total"]) if (layer[kind].cosine < box.errors[kind].cosine) box.errors[kind] = layer[kind];
+    for (const kind of ["own", "total"])
+      if (layer[kind].cosine < box.errors[kind].cosine) box.errors[kind] = layer[kind];
   }
 }
 

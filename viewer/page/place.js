@@ -17,7 +17,9 @@ function place(diagram, leastGap) {
   }
   diagram.wires = diagram.links.map(([from, to, route]) => {
     const [source, target] = [diagram.boxes[from], diagram.boxes[to]];
-    const passed = (route ?? []).map((x, step) => enter({ row: source.row + 1 + step, centre: x, width: 0, height: 0 }));
+    const passed = (route ?? []).map((x, step) =>
+      enter({ row: source.row + 1 + step, centre: x, width: 0, height: 0 }),
+    );
     return { source, target, cells: [source, ...passed, target], routed: route !== null };
   });
   rows.forEach((row) => makeRoom(row.cells));
@@ -29,7 +31,8 @@ function place(diagram, leastGap) {
     wire.xs = wire.cells.map((cell) => cell.centre);
     wire.xs[0] = anchor(wire.source, wire.xs[1]);
     wire.xs[wire.xs.length - 1] = anchor(wire.target, wire.xs.at(-2));
-    if (wire.xs[1] !== wire.source.centre) wire.source[wire.xs[1] > wire.source.centre ? "feedsRight" : "feedsLeft"] = true;
+    if (wire.xs[1] !== wire.source.centre)
+      wire.source[wire.xs[1] > wire.source.centre ? "feedsRight" : "feedsLeft"] = true;
     for (let i = 1; wire.routed && i < wire.xs.length; i++) {
       const row = rows[wire.cells[i].row];
       row.reach = Math.max(row.reach, Math.abs(wire.xs[i] - wire.xs[i - 1]));
@@ -52,8 +55,10 @@ function makeRoom(cells) {
   cells.sort((a, b) => a.centre - b.centre);
   const first = cells.findIndex((cell) => cell.open);
   const apart = (i) => (cells[i].width + cells[i + 1].width) / 2 + CLEARANCE;
-  for (let i = first - 1; i >= 0; i--) cells[i].centre = Math.min(cells[i].centre, cells[i + 1].centre - apart(i));
-  for (let i = first + 1; i < cells.length; i++) cells[i].centre = Math.max(cells[i].centre, cells[i - 1].centre + apart(i - 1));
+  for (let i = first - 1; i >= 0; i--)
+    cells[i].centre = Math.min(cells[i].centre, cells[i + 1].centre - apart(i));
+  for (let i = first + 1; i < cells.length; i++)
+    cells[i].centre = Math.max(cells[i].centre, cells[i - 1].centre + apart(i - 1));
 }
 
 /** Where a wire meets a box: on the side that it comes from, so that several wires stay apart. */
@@ -66,7 +71,10 @@ function anchor(box, towards) {
 function wirePath({ source, target, cells, xs, routed }) {
   let path = `M${xs[0]} ${source.top + source.height}`;
   for (let i = 1; i < cells.length; i++) {
-    const [from, to] = [cells[i - 1].rowBottom, cells[i].top - (cells[i] === target && target.kind !== "label" ? 7 : 0)];
+    const [from, to] = [
+      cells[i - 1].rowBottom,
+      cells[i].top - (cells[i] === target && target.kind !== "label" ? 7 : 0),
+    ];
     const [middle, bulge] = [(from + to) / 2, routed ? 0 : 400];
     path += `V${from}C${xs[i - 1] + bulge} ${middle} ${xs[i] + bulge} ${middle} ${xs[i]} ${to}`;
   }

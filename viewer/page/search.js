@@ -3,11 +3,20 @@
 const MATCHES_SHOWN = 50;
 
 function searchEntries() {
-  const entry = (box, title, aside, ...more) => ({ box, title, aside, words: [title, aside, ...more].join("\n").toLowerCase() });
+  const entry = (box, title, aside, ...more) => ({
+    box,
+    title,
+    aside,
+    words: [title, aside, ...more].join("\n").toLowerCase(),
+  });
   const nodes = groups.flatMap((group) =>
-    group.nodes.map(({ name, op, outputs }) => entry(group, name, `${op} · ${homeOf(group)}`, group.mark, ...outputs.map(([value]) => value))),
+    group.nodes.map(({ name, op, outputs }) =>
+      entry(group, name, `${op} · ${homeOf(group)}`, group.mark, ...outputs.map(([value]) => value)),
+    ),
   );
-  const others = plan.diagram.boxes.filter((box) => box.value).map((box) => entry(box, box.value[0], box.steps ? box.title : box.kind, box.kind));
+  const others = plan.diagram.boxes
+    .filter((box) => box.value)
+    .map((box) => entry(box, box.value[0], box.steps ? box.title : box.kind, box.kind));
   return [...nodes, ...segments.map((box) => entry(box, box.name, `segment · ${box.title}`)), ...others];
 }
 
@@ -28,12 +37,21 @@ function startSearch() {
   const update = () => {
     const query = input.value.trim().toLowerCase();
     const words = query.split(/\s+/);
-    const found = query ? (entries ??= searchEntries()).filter((entry) => words.every((word) => entry.words.includes(word))) : [];
+    const found = query
+      ? (entries ??= searchEntries()).filter((entry) => words.every((word) => entry.words.includes(word)))
+      : [];
     const closeness = ({ title }) => (title.toLowerCase() === query) + title.toLowerCase().includes(query);
     matches = found.sort((a, b) => closeness(b) - closeness(a)).slice(0, MATCHES_SHOWN);
-    const rows = matches.map((match) => rowButton({ ...match, colour: deviceColour(homeOf(match.box)) }, () => choose(match)));
+    const rows = matches.map((match) =>
+      rowButton({ ...match, colour: deviceColour(homeOf(match.box)) }, () => choose(match)),
+    );
     const rest = found.length - matches.length;
-    refill(list, rows, !found.length && note("Nothing matches."), rest > 0 && note(`and ${count(rest, "more match", "more matches")}`));
+    refill(
+      list,
+      rows,
+      !found.length && note("Nothing matches."),
+      rest > 0 && note(`and ${count(rest, "more match", "more matches")}`),
+    );
     list.hidden = !query;
     highlight(0);
   };

@@ -9,7 +9,10 @@ function segmentFace(box) {
   return [
     open && svg("path", { class: "head", d: `M1 ${HEAD}V10q0 -9 9 -9H${width - 10}q9 0 9 9V${HEAD}z` }),
     svg("rect", { class: "badge", x: 12, y: 11, width: 16, height: 16, rx: 5 }),
-    svg("path", { class: "chevron", d: open ? "M16.5 17.5l3.5 3.5l3.5 -3.5" : "M18.5 15.5l3.5 3.5l-3.5 3.5" }),
+    svg("path", {
+      class: "chevron",
+      d: open ? "M16.5 17.5l3.5 3.5l3.5 -3.5" : "M18.5 15.5l3.5 3.5l-3.5 3.5",
+    }),
     text(36, 24, "strong", box.title),
     text(width - 12, 23, "small end", `${box.name} · ${cost}`),
     text(12, 44, "small", box.note),
@@ -19,7 +22,10 @@ function segmentFace(box) {
 
 function markFace(mark, width) {
   if (!mark) return null;
-  return [svg("rect", { class: "mark", x: width - 58, y: -9, width: 48, height: 13, rx: 6.5 }), text(width - 34, 0.5, "middle", mark)];
+  return [
+    svg("rect", { class: "mark", x: width - 58, y: -9, width: 48, height: 13, rx: 6.5 }),
+    text(width - 34, 0.5, "middle", mark),
+  ];
 }
 
 function face(box) {

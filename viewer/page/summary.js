@@ -1,6 +1,10 @@
 // What the panel shows while nothing is selected.
 
-const simulatedDevices = () => plan.loads_s.map(([name]) => name).filter(isSimulated).join(" and ");
+const simulatedDevices = () =>
+  plan.loads_s
+    .map(([name]) => name)
+    .filter(isSimulated)
+    .join(" and ");
 const cosineText = ({ cosine }) => (cosine === null ? "–" : cosine.toFixed(6));
 
 function tile(title, value, unit, remark) {
@@ -24,13 +28,29 @@ function tiles() {
 function loadSection() {
   const rows = plan.loads_s.map(([name, load]) => {
     const basis = devices.get(name)?.basis ?? "modelled";
-    return { name, colour: deviceColour(name), value: load, text: duration(load), basis, chief: name === plan.bottleneck };
+    return {
+      name,
+      colour: deviceColour(name),
+      value: load,
+      text: duration(load),
+      basis,
+      chief: name === plan.bottleneck,
+    };
   });
   const sources = plan.devices.map(({ name, costs, simulation }) =>
     note(html("b", {}, name), `: costs are ${costs}.`, simulation && ` Simulated: ${simulation}.`),
   );
-  const host = note(html("b", {}, "host"), ": conversions, scheduling, and the devices that share its cores.");
-  const more = html("details", {}, html("summary", { class: "note" }, "Where the costs come from"), sources, host);
+  const host = note(
+    html("b", {}, "host"),
+    ": conversions, scheduling, and the devices that share its cores.",
+  );
+  const more = html(
+    "details",
+    {},
+    html("summary", { class: "note" }, "Where the costs come from"),
+    sources,
+    host,
+  );
   return section("Load", "a batch, for each lane", meters(rows), more);
 }
 
@@ -47,10 +67,17 @@ function busySection() {
 function rivalSection() {
   const rows = [
     { name: "This plan", value: plan.fps, chief: true },
-    ...plan.rivals.map(({ name, fps }, index) => ({ name: index ? `${name} alone` : "By priority", value: fps })),
+    ...plan.rivals.map(({ name, fps }, index) => ({
+      name: index ? `${name} alone` : "By priority",
+      value: fps,
+    })),
     { name: "Bound for any plan", value: plan.bound_fps },
   ];
-  return section("Compared", `modelled ${UNIT}`, meters(rows.map((row) => ({ ...row, text: rate(row.value) }))));
+  return section(
+    "Compared",
+    `modelled ${UNIT}`,
+    meters(rows.map((row) => ({ ...row, text: rate(row.value) }))),
+  );
 }
 
 function fallbackPrice({ fps_without, latency_without_s }) {
@@ -75,7 +102,9 @@ function fallbackRow(fallback) {
 
 function accuracySection() {
   const { samples, outputs, layers, rejected } = plan.accuracy;
-  const worst = layers.filter((layer) => layer.group && layer.own.cosine < 1).sort((a, b) => a.own.cosine - b.own.cosine);
+  const worst = layers
+    .filter((layer) => layer.group && layer.own.cosine < 1)
+    .sort((a, b) => a.own.cosine - b.own.cosine);
   const row = ({ nodes, own, group }) =>
     rowButton({ colour: errorColour(own), title: nodes[0], aside: cosineText(own) }, () => goTo(group));
   const simulated = simulatedDevices();
@@ -84,37 +113,61 @@ function accuracySection() {
     `cosine with fp32, the worst of ${count(samples, "frame")}`,
     pairs(outputs.map(([name, found]) => [name, cosineText(found)])),
     worst.length > 0 && [html("h3", {}, "Layers that add the most error"), shortList(worst, row, 5)],
-    rejected.length > 0 && [html("h3", {}, "Moved during the check"), shortList(rejected, (item) => note(item.join(": ")), 3)],
-    note(simulated ? `Measured with ${simulated} simulated, and not on hardware.` : "Measured on this machine."),
+    rejected.length > 0 && [
+      html("h3", {}, "Moved during the check"),
+      shortList(rejected, (item) => note(item.join(": ")), 3),
+    ],
+    note(
+      simulated ? `Measured with ${simulated} simulated, and not on hardware.` : "Measured on this machine.",
+    ),
   );
 }
 
 function budgetSection({ min_cosine, cosine, cosine_before, fps_before, moved }) {
   const before = `Before ${count(moved.length, "node")} moved: cosine ${cosine_before.toFixed(4)}, and ${rate(fps_before)} modelled ${UNIT}.`;
-  return section("Accuracy budget", `cosine ${min_cosine}`, html("p", {}, `Met: measured ${cosine.toFixed(4)} on the worst sample.`), moved.length > 0 && note(before));
+  return section(
+    "Accuracy budget",
+    `cosine ${min_cosine}`,
+    html("p", {}, `Met: measured ${cosine.toFixed(4)} on the worst sample.`),
+    moved.length > 0 && note(before),
+  );
 }
 
 function showSummary() {
   const callout = (words) => html("p", { class: "callout" }, words);
-  if (!segments.length) return refill(byId("summary"), callout("The model has no nodes, so there is nothing to place."));
+  if (!segments.length)
+    return refill(byId("summary"), callout("The model has no nodes, so there is nothing to place."));
   const sections = [
     plan.accuracy && accuracySection(),
     !plan.provisional && loadSection(),
     plan.run && busySection(),
     plan.rivals.length > 0 && rivalSection(),
     plan.budget && budgetSection(plan.budget),
-    plan.fallbacks.length > 0 && section("Fallbacks", "dearest first, modelled", shortList(plan.fallbacks, fallbackRow)),
+    plan.fallbacks.length > 0 &&
+      section("Fallbacks", "dearest first, modelled", shortList(plan.fallbacks, fallbackRow)),
   ];
-  const provisional = "Some sizes are open, so this plan is provisional and has no prediction. Fix them with --shape.";
-  refill(byId("summary"), plan.provisional ? callout(provisional) : tiles(), html("div", { class: "columns" }, sections));
+  const provisional =
+    "Some sizes are open, so this plan is provisional and has no prediction. Fix them with --shape.";
+  refill(
+    byId("summary"),
+    plan.provisional ? callout(provisional) : tiles(),
+    html("div", { class: "columns" }, sections),
+  );
 }
 
 function showLegend() {
   const entry = (colour, words) => html("div", {}, dot(colour), words);
   const used = plan.loads_s.filter(([name]) => devices.has(name));
-  const steps = ERROR_STEPS.map(([least, colour]) => entry(colour, least > 0 ? `cosine ≥ ${least}` : "lower"));
+  const steps = ERROR_STEPS.map(([least, colour]) =>
+    entry(colour, least > 0 ? `cosine ≥ ${least}` : "lower"),
+  );
   const byDevice = used.map(([name]) => entry(deviceColour(name), name));
-  const converts = state.colouring === "device" && plan.diagram.boxes.some((box) => box.kind === "conversion");
-  refill(byId("legend"), state.colouring === "device" ? byDevice : steps, converts && entry("var(--solid)", "conversion"));
+  const converts =
+    state.colouring === "device" && plan.diagram.boxes.some((box) => box.kind === "conversion");
+  refill(
+    byId("legend"),
+    state.colouring === "device" ? byDevice : steps,
+    converts && entry("var(--solid)", "conversion"),
+  );
   byId("key").hidden = !segments.length;
 }

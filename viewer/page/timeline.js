@@ -8,21 +8,37 @@ function orderedLanes() {
   const order = ["host", ...devices.keys()];
   const rank = (lane) => 2 * order.indexOf(lane.device) + lane.bars.some((bar) => bar.phase === "dispatch");
   const lanes = plan.run.lanes.map((lane) => {
-    const bars = lane.bars.map(([start, end, batch, stage, phase]) => ({ start, end, batch, stage, phase, lane }));
+    const bars = lane.bars.map(([start, end, batch, stage, phase]) => ({
+      start,
+      end,
+      batch,
+      stage,
+      phase,
+      lane,
+    }));
     const name = lane.device === "host" ? lane.name.replace(/^[^#]*[^# ]/, bars[0].phase) : lane.name;
     return { ...lane, name, bars };
   });
-  const byName = (a, b) => (a.device === "host" ? a.bars[0].start - b.bars[0].start : a.name.localeCompare(b.name, "en", { numeric: true }));
+  const byName = (a, b) =>
+    a.device === "host"
+      ? a.bars[0].start - b.bars[0].start
+      : a.name.localeCompare(b.name, "en", { numeric: true });
   return lanes.sort((a, b) => rank(a) - rank(b) || byName(a, b));
 }
 
 function tickShapes(from, to, xOf, height) {
   const rough = (to - from) / Math.max(1, (xOf(to) - NAMES) / 80);
-  const step = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
+  const step = [1, 2, 5, 10]
+    .map((digit) => digit * 10 ** Math.floor(Math.log10(rough)))
+    .find((size) => size >= rough);
   const shapes = [];
   for (let time = Math.ceil(from / step) * step; xOf(time) < xOf(to) - 24; time += step) {
-    const label = step >= 1e5 ? `${+(time / 1e6).toFixed(1)} s` : `${(+(time / 1e3).toFixed(3)).toLocaleString("en")} ms`;
-    shapes.push(svg("line", { x1: xOf(time), x2: xOf(time), y1: AXIS - 3, y2: height }), text(xOf(time), 12, "tick", label));
+    const label =
+      step >= 1e5 ? `${+(time / 1e6).toFixed(1)} s` : `${(+(time / 1e3).toFixed(3)).toLocaleString("en")} ms`;
+    shapes.push(
+      svg("line", { x1: xOf(time), x2: xOf(time), y1: AXIS - 3, y2: height }),
+      text(xOf(time), 12, "tick", label),
+    );
   }
   return shapes;
 }
@@ -45,9 +61,21 @@ function describeTimeline(lanes) {
   const { shown, batches } = plan.run;
   const phases = new Set(lanes.flatMap((lane) => lane.bars.map((bar) => bar.phase)));
   const key = ["prepare", "dispatch", "collect", "convert"].filter((phase) => phases.has(phase));
-  refill(byId("phases"), key.map((phase) => html("span", { class: phase }, html("span", { class: "dot" }), phase)));
-  const kept = shown < batches ? `Only the last ${shown.toLocaleString("en")} of ${count(batches, "batch", "batches")} are kept` : count(batches, "batch", "batches");
-  const caveat = simulatedDevices() && html("span", { class: "warning" }, `The bars of ${simulatedDevices()} time a simulation, not the hardware.`);
+  refill(
+    byId("phases"),
+    key.map((phase) => html("span", { class: phase }, html("span", { class: "dot" }), phase)),
+  );
+  const kept =
+    shown < batches
+      ? `Only the last ${shown.toLocaleString("en")} of ${count(batches, "batch", "batches")} are kept`
+      : count(batches, "batch", "batches");
+  const caveat =
+    simulatedDevices() &&
+    html(
+      "span",
+      { class: "warning" },
+      `The bars of ${simulatedDevices()} time a simulation, not the hardware.`,
+    );
   refill(byId("timeline-note"), `${kept}, in measured wall time. `, caveat);
 }
 
@@ -61,7 +89,7 @@ function startTimeline() {
   let span = whole * Math.min(1, BARS_AT_FIRST / largest(lanes.map((lane) => lane.bars.length)));
   let from = first + (whole - span) / 2;
   let barOfElement = new Map();
-  const width = () => Math.max(1, chart.clientWidth - NAMES);
+  const width = () => Math.max(1, chart.clientWidth - NAMES - 4); // a thin last bar must not fall off the edge
   const xOf = (time) => NAMES + ((time - from) / span) * width();
 
   const barShapes = (lane, y) => {
@@ -72,7 +100,14 @@ function startTimeline() {
       const size = Math.max(2, right - left - 1);
       covered[bar.phase] = left + size;
       const tall = (LANE - 6) / (bar.phase === "prepare" || bar.phase === "collect" ? 2 : 1);
-      const element = svg("rect", { class: `bar ${bar.phase}`, x: left, y: y + 3 + (bar.phase === "collect") * tall, width: size, height: tall, rx: Math.min(2.5, size / 4) });
+      const element = svg("rect", {
+        class: `bar ${bar.phase}`,
+        x: left,
+        y: y + 3 + (bar.phase === "collect") * tall,
+        width: size,
+        height: tall,
+        rx: Math.min(2.5, size / 4),
+      });
       barOfElement.set(element, bar);
       const labels = bar.phase === "dispatch" ? [`${bar.stage} #${bar.batch}`, `#${bar.batch}`] : [];
       const label = labels.find((words) => size > 3 + 6.6 * words.length);
@@ -82,13 +117,20 @@ function startTimeline() {
   const draw = oncePerFrame(() => {
     barOfElement = new Map();
     const top = (index) => AXIS + index * LANE;
-    const stripes = lanes.map((_, i) => svg("rect", { class: "stripe", x: NAMES, y: top(i) + 1, width: width(), height: LANE - 2 }));
+    const stripes = lanes.map((_, i) =>
+      svg("rect", { class: "stripe", x: NAMES, y: top(i) + 1, width: width(), height: LANE - 2 }),
+    );
     const rows = lanes.map((lane, i) =>
       svg(
         "g",
         { colour: deviceColour(lane.device) },
         svg("rect", { class: "badge", y: top(i) + LANE / 2 - 4.5, width: 9, height: 9, rx: 3 }),
-        text(15, top(i) + LANE / 2 + 4, "lane", lane.name.length > 18 ? `…${lane.name.slice(-17)}` : lane.name),
+        text(
+          15,
+          top(i) + LANE / 2 + 4,
+          "lane",
+          lane.name.length > 18 ? `…${lane.name.slice(-17)}` : lane.name,
+        ),
         barShapes(lane, top(i)),
       ),
     );
