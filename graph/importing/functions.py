@@ -2,9 +2,11 @@
 
 onnx.inliner will not do: it drops the defaults of attributes, which changes answers without a word, and it
 leaves a function alone whose opset differs from the model's. Like onnxruntime, we read every node at the
-model's opset. A node `inner` of a call `block` is named `block/inner`, so the pin `block/*` finds the call.
+model's opset. The names are onnx.inliner's, which pins rely on: in the model's third call, a node or value
+`inner` becomes `inner__3`.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
@@ -33,6 +35,7 @@ class _Inliner:
     def __init__(self, model: onnx.ModelProto, name: str) -> None:
         self._name = name
         self._functions = {(item.domain, item.name, item.overload): item for item in model.functions}
+        self._calls = itertools.count(1)
         self._counts: dict[tuple[_Key, int], int] = {}
         self._taken = set(_names(model.graph)) if model.functions else set()
 
@@ -64,7 +67,7 @@ class _Inliner:
             yield copy
 
     def _call(self, call: onnx.NodeProto, function: onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
-        prefix = call.name or next(filter(None, call.output), function.name)
+        suffix = f"__{next(self._calls)}"
         outputs = [
             (ours, theirs) for ours, theirs in zip(function.output, call.output, strict=False) if theirs
         ]
@@ -74,15 +77,15 @@ class _Inliner:
 
         @cache
         def rename(name: str) -> str:
-            return outer[name] if name in outer else unique_name(f"{prefix}/{name}", self._taken)
+            return outer[name] if name in outer else unique_name(name + suffix, self._taken)
 
         for node in map(deepcopy, function.node):
-            node.name = f"{prefix}/{node.name or next(filter(None, node.output), node.op_type)}"
+            node.name = node.name and node.name + suffix
             _substitute(node, rename, attributes)
             yield node
         for ours, theirs in outputs:
             if rename(ours) != theirs:  # an input handed straight back, or one value given out twice
-                yield onnx.helper.make_node("Identity", [rename(ours)], [theirs], f"{prefix}/{theirs}")
+                yield onnx.helper.make_node("Identity", [rename(ours)], [theirs])
 
 
 def _key(node: onnx.NodeProto) -> _Key:

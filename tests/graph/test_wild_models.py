@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx.inliner
 import pytest
 from onnx.numpy_helper import from_array
 
@@ -134,11 +135,13 @@ def test_every_opset_that_onnxruntime_runs(first):
     assert len(ran) >= 16
 
 
-def test_the_nodes_of_a_function_are_named_after_its_call():
-    text = 'g (float[2] x) => (y, z) { ["block"] y, z = ours.F(x) }'
-    model = parse(text + function("F (p) => (q, p)", '["inner"] t = Abs(p) q = Neg(t)'), more=OURS)
+def test_the_nodes_of_a_function_have_the_names_that_onnx_gives_them():
+    text = 'g (float[2] x) => (y) { ["block"] a = ours.F(x) b = ours.G(a) y = ours.F(b) }'
+    text += function("F (p) => (q)", '["inner"] t = Abs(p) u = Sin(t) q = Neg(u)')
+    model = parse(text + function("G (p) => (q)", 't = ours.F(p) ["last"] q = Cos(t)'), more=OURS)
     before = model.SerializeToString()
-    assert [node.name for node in partita.load(model).nodes] == ["block/inner", "block/q", "block/z"]
+    names = [node.name or node.output[0] for node in onnx.inliner.inline_local_functions(model).graph.node]
+    assert [node.name for node in partita.load(model).nodes] == names
     assert model.SerializeToString() == before
 
 
@@ -227,3 +230,10 @@ def test_open_sizes_are_bound_by_each_batch(first):
             inputs = {"x": weights(*shape).astype(np.float32)}
             assert_matches(engine.run(inputs), reference(model, inputs), TOLERANCES[first])
             assert first in engine.plan.placement.values()
+
+
+def test_a_function_may_hand_an_input_back():
+    text = "g (float[2] x) => (y, z) { y, z = ours.F(x) }" + function("F (p) => (q, p)", "q = Neg(p)")
+    with partita.Engine(partita.partition(partita.load(parse(text, more=OURS)))) as engine:
+        outputs = engine.run({"x": np.float32([1, 2])})
+    assert (outputs["y"].tolist(), outputs["z"].tolist()) == ([-1, -2], [1, 2])
