@@ -169,3 +169,9 @@ def test_samples_of_several_named_inputs(tmp_path):
             (5, [-1, -2]),
             (5, [-3, -4]),
         ]
+
+
+def test_an_input_given_as_a_file_url_is_not_overwritten(clip):
+    clip = clip.rename(clip.with_name("my clip.mp4"))
+    with pytest.raises(partita.PartitaError, match="overwrite an input"):
+        run([clip.as_uri()], [clip])

@@ -11,7 +11,7 @@ from partita.graph.ir import Value
 from partita.video.sources import arrays, images
 from partita.video.sources.camera import Camera, Reconnection
 from partita.video.sources.clip import open_file
-from partita.video.sources.urls import is_stream, without_secrets
+from partita.video.sources.urls import as_path, is_stream, without_secrets
 from partita.video.sources.video import Video
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]
@@ -38,7 +38,7 @@ def open_source(source: Source, inputs: Sequence[Value], reconnection: Reconnect
                 f"An input is a path, a URL or a synchronous iterable of frames, not {type(source).__name__}."
             )
         return arrays.Items("the iterable", source)
-    text, path = os.fspath(source), Path(source)
+    path = as_path(text := os.fspath(source))
     if is_stream(text):
         return Camera(text, reconnection)
     if path.is_dir():
