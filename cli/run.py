@@ -43,8 +43,11 @@ def run(
     from partita.video.local import LocalRun
     from partita.video.results import Results
     from partita.video.sinks import STDOUT, destinations
+    from partita.video.sources.urls import without_secrets
     from partita.viewer.run_record import run_record
 
+    if (shown := without_secrets(str(options.model))) != str(options.model) and not options.model.exists():
+        raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
     if ray is not None and (report or trace):
         raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")
     settings = decoding.applied_to(options.frame_options.settings(options.model))

@@ -171,3 +171,8 @@ def test_a_closed_pipe_is_a_clear_error(folder):
         process.stdout.close()
         errors = process.stderr.read()
     assert (process.returncode, errors.splitlines()[-1]) == (1, "error: Cannot write to stdout: Broken pipe.")
+
+
+def test_a_url_in_the_models_place_is_wrong_usage_and_shows_no_password():
+    run = partita_command("run", f"rtsp://admin:{PASSWORD}@127.0.0.1/a", MODEL)
+    assert (run.returncode, "model first" in run.stderr, PASSWORD in run.stderr) == (2, True, False)

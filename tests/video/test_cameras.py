@@ -174,3 +174,9 @@ def test_a_v4l2_device_is_opened_with_that_driver(monkeypatch):
     monkeypatch.setattr(camera, "open_container", open_container)
     with partita.video.read("/dev/video0") as video:
         assert (next(video).rgb.shape, video.live, asked) == ((16, 16, 3), True, [("/dev/video0", "v4l2")])
+
+
+@pytest.mark.parametrize("address", ["admin:Z@camera/main", "http://cam/v?loginpas=Z", "http://cam/v?pw=Z"])
+def test_a_password_is_hidden_with_no_scheme_or_under_a_short_name(address):
+    assert without_secrets(address).replace("***", "Z") in address
+    assert "Z" not in without_secrets(address)

@@ -1,6 +1,7 @@
 """Decoding what FFmpeg has opened as upright RGB frames."""
 
 import math
+import os
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -89,7 +90,7 @@ def cause(error: av.FFmpegError | OSError) -> str:
 
 
 def open_file(path: Path) -> Clip:
-    name = without_secrets(str(path))  # it may be a mistyped URL
+    name = str(path) if os.path.lexists(path) else without_secrets(str(path))  # it may be a mistyped URL
     try:
         if path.is_file() and path.stat().st_size == 0:
             raise VideoError(f"The video {name} is an empty file.")

@@ -6,10 +6,11 @@ from urllib.parse import unquote
 
 _V4L2 = re.compile(r"/dev/(video\d+$|v4l/)")
 _SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+]+://", re.IGNORECASE)
-# Up to the last @, since people leave the @, / and # of a password unescaped. A path has one slash.
-_LOGIN = re.compile(r"^([a-z][a-z0-9+]+:/+).*@", re.IGNORECASE | re.DOTALL)
+# Up to the last @, since people leave the @, / and # of a password unescaped. A path has one slash,
+# and the scheme may have been forgotten.
+_LOGIN = re.compile(r"^([a-z][a-z0-9+]+:/+|).*@", re.IGNORECASE | re.DOTALL)
 # Many cameras take the password in the query, or in the path.
-_PARAMETER = re.compile(r"((?:pass|pwd|token|key|secret|auth|sig|credential)[\w-]*=)[^&]*", re.IGNORECASE)
+_PARAMETER = re.compile(r"((?:pas|pw|psw|token|key|secret|auth|sig|credential)[\w-]*=)[^&]*", re.IGNORECASE)
 
 
 def is_v4l2(source: str) -> bool:
@@ -27,7 +28,7 @@ def as_path(source: str) -> Path:
 
 
 def without_secrets(source: str) -> str:
-    if not re.match(r"\w{2,}:/", source):
+    if not re.match(r"\w{2,}:/|[\w.-]+:.*@", source):
         return source
     return _LOGIN.sub(r"\1***@", _PARAMETER.sub(_hidden, source))
 
