@@ -1,23 +1,45 @@
-"""Holding Ctrl-C back for a moment."""
+"""Keeping Ctrl-C from breaking a file."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Self
 
 
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """A signal that would raise KeyboardInterrupt inside the block raises it just after."""
-    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    held = [number for number in stops if signal.getsignal(number) is signal.default_int_handler]
-    arrived: list[int] = []
-    for number in held:
-        signal.signal(number, lambda received, _: arrived.append(received))
-    try:
-        yield
-    finally:
-        for number in held:
+class Interrupts:
+    """In its `with` block, only the first signal raises KeyboardInterrupt, and none while `holding`.
+
+    People press Ctrl-C twice, and `timeout` sends its signal twice. The second would lose the files.
+    """
+
+    def __init__(self) -> None:
+        self.arrived = self.holding = False
+        is_main = threading.current_thread() is threading.main_thread()
+        stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        self._signals = [number for number in stops if signal.getsignal(number) is signal.default_int_handler]
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """A signal inside the block raises just after it."""
+        self.holding = True
+        try:
+            yield
+        finally:
+            self.holding = False
+        if self.arrived:
+            raise KeyboardInterrupt
+
+    def __enter__(self) -> Self:
+        for number in self._signals:
+            signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number in self._signals:
             signal.signal(number, signal.default_int_handler)
-    if arrived:
-        raise KeyboardInterrupt
+
+    def _note(self, *_: object) -> None:
+        again, self.arrived = self.arrived, True
+        if not (again or self.holding):
+            raise KeyboardInterrupt

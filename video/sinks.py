@@ -19,7 +19,7 @@ from partita.graph.errors import VideoError
 from partita.graph.files import writing, written_whole
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
-from partita.video.interrupts import uninterrupted
+from partita.video.interrupts import Interrupts
 from partita.video.job import Result
 from partita.video.sources.urls import without_secrets
 
@@ -59,7 +59,7 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
 
 @contextlib.contextmanager
 def open_sinks(
-    places: Sequence[Destination], rates: Sequence[float]
+    places: Sequence[Destination], rates: Sequence[float], interrupts: Interrupts
 ) -> Iterator[tuple[Sink, set[Destination]]]:
     """One sink for all `places`, and the files among them that it has written to. `rates` are frames/s.
 
@@ -83,7 +83,7 @@ def open_sinks(
                 sinks[place] = writers.enter_context(_file_sink(place, scratch, rates))
 
         def write(result: Result) -> None:
-            with uninterrupted():  # or the files would disagree on the last frame
+            with interrupts.held():  # or the files would disagree on the last frame
                 for place, sink in sinks.items():
                     if place.stream in (None, result.stream):
                         with writing(place.path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from partita.graph.errors import OutputError, PartitaError
 from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
 from partita.video.counts import Counts
+from partita.video.interrupts import Interrupts
 from partita.video.job import Result
 from partita.video.results import Results
 from partita.video.sinks import Destination, open_sinks
@@ -46,7 +47,7 @@ def write_results(
     keeps_files = any(isinstance(source, str) and is_stream(source) for source in job.sources)
     latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
     interrupted, failure = False, None
-    with open_sinks(places, job.rates) as (write, used), results:
+    with Interrupts() as interrupts, open_sinks(places, job.rates, interrupts) as (write, used), results:
         try:
             for result in results:
                 write(result)
@@ -61,6 +62,9 @@ def write_results(
             if isinstance(error, OutputError) or not keeps_files:
                 raise
             failure = error
+        finally:
+            interrupts.holding = True  # while the files are finished
+    interrupted |= interrupts.arrived
     if failure is not None:
         raise failure
     end_s = last_s if latencies_s else time.perf_counter()

@@ -1,10 +1,12 @@
 import json
+import signal
 
 import numpy as np
 import pytest
 
 import partita
 from partita.video import Settings
+from partita.video.encode import Encoder
 from partita.video.flow import Flow
 from partita.video.job import Job
 from partita.video.local import LocalRun
@@ -175,3 +177,21 @@ def test_an_input_given_as_a_file_url_is_not_overwritten(clip):
     clip = clip.rename(clip.with_name("my clip.mp4"))
     with pytest.raises(partita.PartitaError, match="overwrite an input"):
         run([clip.as_uri()], [clip])
+
+
+@pytest.mark.parametrize("frames", [5, 12])
+def test_ctrl_c_while_the_files_are_finished_loses_none(clip, outs, monkeypatch, frames):
+    """With 5 frames it is the second Ctrl-C, and with all 12 the first."""
+
+    def press(result):
+        if result.frame.index + 1 == frames < 12:
+            signal.raise_signal(signal.SIGINT)
+
+    close = Encoder.close
+    monkeypatch.setattr(Encoder, "close", lambda self: (signal.raise_signal(signal.SIGINT), close(self)))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        assert run([clip], outs, on_result=press).interrupted
+    finally:
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert [len(outs[0].read_text().splitlines()), len(read_clip(outs[1]))] == [frames, frames]
