@@ -1,4 +1,5 @@
 import itertools
+import sys
 import threading
 import time
 
@@ -275,3 +276,15 @@ def test_the_trace_covers_a_frame_from_decoding_to_its_record():
 def test_misuse_is_explained(inputs, options, cause):
     with pytest.raises(partita.PartitaError, match=cause):
         stream(inputs, **options)
+
+
+@pytest.mark.parametrize(
+    ("task", "helper"), [("own/a.py:decode", "beside_a"), ("own.b:decode", "own.beside_b")]
+)
+def test_a_decoder_in_the_working_folder_imports_its_neighbours(tmp_path, monkeypatch, task, helper):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [item for item in sys.path if item])
+    (own := tmp_path / "own").mkdir()
+    (own / f"{helper.removeprefix('own.')}.py").write_text("def decode(outputs, view): return {'n': 7}")
+    (own / f"{helper[-1]}.py").write_text(f"from {helper} import decode")
+    assert [result.record["n"] for result in stream([[grey(0)]], settings=Settings(task=task))] == [7]

@@ -35,8 +35,11 @@ class Custom(Task):
 
 @cache
 def _load(module: str, function: str) -> Callable[[Mapping[str, Array], View], object]:
+    is_file = module.endswith(".py")
+    if (folder := str(Path(module).parent if is_file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)  # last, so that the user's files hide no library
     try:
-        names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
+        names = runpy.run_path(module) if is_file else vars(importlib.import_module(module))
     except Exception as error:
         raise VideoError(
             f"Cannot load the decoder {module}: {type(error).__name__}: {brief(error)}"
