@@ -161,3 +161,9 @@ def test_arrays_that_do_not_fit(tmp_path, arrays, cause):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(partita.PartitaError, match=cause):
         open_arrays(tmp_path / "a.npz", [*X, Value("n", np.dtype("i4"), ())])
+
+
+def test_uint8_planes_of_the_inputs_shape_are_one_frame(tmp_path):
+    np.save(tmp_path / "a.npy", array := np.arange(12, dtype=np.uint8).reshape(3, 2, 2))
+    [frame] = open_arrays(tmp_path / "a.npy", [Value("x", array.dtype, (1, 3, 2, 2))])
+    np.testing.assert_array_equal(frame.tensors["x"], array[None], strict=True)

@@ -67,6 +67,8 @@ def _as_pictures(arrays: Mapping[str, Array], inputs: Sequence[Value]) -> list[A
         return []
     if _is_picture(array):
         return [array]
+    if any(value.admits((1, *array.shape)) for value in inputs):  # planes of colour, and not grey pictures
+        return []
     return list(array) if array.ndim > 2 and len(array) and _is_picture(array[0]) else []
 
 
