@@ -70,8 +70,12 @@ class Results(ABC):
 
     async def __anext__(self) -> Result:
         await wait(self.upcoming())  # being cancelled here loses no result
-        if (result := self.deliver()) is None:
-            raise StopAsyncIteration
+        try:
+            if (result := self.deliver()) is None:
+                raise StopAsyncIteration
+        except Exception:
+            await run_to_end(self.close)
+            raise
         return result
 
     def upcoming(self) -> Future[Result | None]:

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import sys
 import threading
@@ -288,3 +289,15 @@ def test_a_decoder_in_the_working_folder_imports_its_neighbours(tmp_path, monkey
     (own / f"{helper.removeprefix('own.')}.py").write_text("def decode(outputs, view): return {'n': 7}")
     (own / f"{helper[-1]}.py").write_text(f"from {helper} import decode")
     assert [result.record["n"] for result in stream([[grey(0)]], settings=Settings(task=task))] == [7]
+
+
+@pytest.mark.parametrize("source", [lambda: map(grey, range(3)), broken_source])
+def test_async_for_alone_frees_everything_at_its_end(source):
+    async def main():
+        with contextlib.suppress(partita.PartitaError):
+            async for _ in results:
+                pass
+
+    before, results = set(threading.enumerate()), stream([source()], device := Probe("a"))
+    anyio.run(main)
+    assert (set(threading.enumerate()) - before, device.open, results.counts) == (set(), 0, [Counts(3, 3)])
