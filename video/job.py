@@ -66,12 +66,13 @@ class Job:
             image = ImageInput(self._inputs)
         outputs, size = of_one_frame(self.graph, graph.outputs, flow.batch), image.size if image else (1, 1)
         self.task = make_task(settings, outputs, size)
-        # Asking for raw outputs must not change what the model is fed.
+        # Asking for raw outputs must not change the levels that the model is fed.
         usual = infer_task(outputs, size) if isinstance(self.task, Raw | Custom) else type(self.task)
         levels = Normalisation(
             settings.mean or usual.normalisation.mean, settings.std or usual.normalisation.std
         )
-        resize = settings.resize or usual.resize
+        # A raw record says nothing of a letterbox's bars, so its reader could not undo them.
+        resize = settings.resize or (Raw if isinstance(self.task, Raw) else usual).resize
         self.preprocess = None if image is None else Preprocessor(image, levels, resize, bgr=settings.bgr)
 
     @property

@@ -195,3 +195,10 @@ def test_ctrl_c_while_the_files_are_finished_loses_none(clip, outs, monkeypatch,
     finally:
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert [len(outs[0].read_text().splitlines()), len(read_clip(outs[1]))] == [frames, frames]
+
+
+@pytest.mark.parametrize(("task", "resize"), [(None, "letterbox"), ("raw", "stretch")])
+def test_raw_outputs_of_a_yolo_head_come_from_a_stretched_frame(clip, task, resize):
+    head = chain((1, 3, 32, 32), ("Reshape", [1, 6, -1]), ("Slice", [0], [21], [2]))
+    job = Job(partita.load(head), [clip], Settings(task=task), Flow())
+    assert str(job.preprocess).endswith(resize)
