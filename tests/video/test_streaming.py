@@ -252,7 +252,7 @@ def test_async_iteration_and_cancellation(backend):
 
 def test_the_trace_covers_a_frame_from_decoding_to_its_record():
     spans = []
-    list(stream([[grey(0)]], trace=spans.append))
+    list(stream([[grey(0)]], Probe("a"), trace=spans.append))
     assert [span.phase for span in spans] == [
         "decode",
         "preprocess",
