@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -167,3 +168,14 @@ def test_uint8_planes_of_the_inputs_shape_are_one_frame(tmp_path):
     np.save(tmp_path / "a.npy", array := np.arange(12, dtype=np.uint8).reshape(3, 2, 2))
     [frame] = open_arrays(tmp_path / "a.npy", [Value("x", array.dtype, (1, 3, 2, 2))])
     np.testing.assert_array_equal(frame.tensors["x"], array[None], strict=True)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+def test_an_avi_with_reordered_frames_has_its_times_in_order(tmp_path, codec):
+    with av.open(str(tmp_path / "a.avi"), "w") as container:
+        stream = container.add_stream(codec, 25, width=64, height=48, options={"bf": "2", "b_strategy": "0"})
+        for picture in grey_ramp(12):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        container.mux(stream.encode())
+    times = [frame.time for frame in partita.video.read(tmp_path / "a.avi")]
+    np.testing.assert_allclose(times, np.arange(12) / 25)

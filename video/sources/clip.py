@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class Clip(Video):
         self._container, self._stream, self._timeout_s = container, container.streams.video[0], timeout_s
         self.fps = float(self._stream.average_rate or self._stream.guessed_rate or ASSUMED_FPS)
         self.frame_count = self._stream.frames or None
+        self._slots: deque[int | None] = deque()
         self.stopped_by: str | None = None
         """Why reading ended, if not at the end."""
 
@@ -62,7 +64,7 @@ class Clip(Video):
                 if packet.stream is self._stream:
                     packets += packet.size > 0
                     try:
-                        yield from self._stream.decode(packet)
+                        yield from self._frames_of(packet)
                     except av.FFmpegError as error:
                         self.unreadable += 1
                         self.problems.append(f"packet {packets} cannot be decoded ({error.strerror})")
@@ -72,11 +74,21 @@ class Clip(Video):
         except (av.FFmpegError, TimeoutError) as error:
             self.stopped_by = cause(error)
             self.problems.append(f"reading stopped after packet {packets} ({self.stopped_by})")
-            yield from self._stream.decode(None)
+            yield from self._frames_of(None)
         # The file's duration is that of its longest stream, so the end is sought in all of them.
         promised_s = (self._container.duration or 0) / av.time_base
         if 0 < packets != self.frame_count and end_s < promised_s - max(_SLACK_S, 1.5 / self.fps):
             self.problems.append(f"it is truncated: it ends at {end_s:.2f} s of {promised_s:.2f} s")
+
+    def _frames_of(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
+        """AVI stores no times of display, so reordered frames take the packets' times in turn."""
+        frames = self._stream.decode(packet)
+        if self._container.format.name == "avi" and self._stream.codec_context.has_b_frames:
+            if packet is not None and packet.size:
+                self._slots.append(packet.dts)
+            for frame in frames:
+                frame.pts = self._slots.popleft() if self._slots else None
+        return frames
 
 
 def open_container(location: str, **options: Any) -> InputContainer:
