@@ -11,6 +11,7 @@ from av.video.reformatter import ColorRange, Colorspace
 from partita.graph.ir import Array
 
 _TICK_S = Fraction(1, 90_000)
+_JUMP_TICKS = round(0.25 / _TICK_S)  # a longer step back is a clock that began again
 _log = logging.getLogger("partita")
 
 
@@ -30,16 +31,20 @@ class Encoder:
         codec.max_b_frames = 0
         self._frame_ticks = round(1 / rate / _TICK_S)
         self._last_tick: int | None = None
+        self._shift = 0
 
     def write(self, rgb: Array, time_s: float) -> None:
         height, width, _ = rgb.shape
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-        tick = max(0, round(time_s / _TICK_S))
+        tick = max(0, round(time_s / _TICK_S)) + self._shift
         if self._last_tick is None:
             self._codec.height, self._codec.width = rgb.shape[:2]
             if rgb.shape[:2] != (height, width):
                 _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
+        elif tick < self._last_tick - _JUMP_TICKS:
+            self._shift += self._last_tick + self._frame_ticks - tick
+            tick = self._last_tick + self._frame_ticks
         else:
             tick = max(tick, self._last_tick + 1)
         frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(

@@ -202,3 +202,11 @@ def test_raw_outputs_of_a_yolo_head_come_from_a_stretched_frame(clip, task, resi
     head = chain((1, 3, 32, 32), ("Reshape", [1, 6, -1]), ("Slice", [0], [21], [2]))
     job = Job(partita.load(head), [clip], Settings(task=task), Flow())
     assert str(job.preprocess).endswith(resize)
+
+
+def test_recordings_that_were_joined_play_one_after_the_other(tmp_path, outs):
+    (joined := tmp_path / "joined.ts").write_bytes(
+        2 * write_clip(tmp_path / "a.ts", grey_ramp(12)).read_bytes()
+    )
+    run([joined], outs[1:2])
+    np.testing.assert_allclose(np.diff([time for time, _ in read_clip(outs[1])]), [0.04] * 23, atol=1e-3)
