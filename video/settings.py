@@ -38,7 +38,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         def check(name: str, good: bool, wanted: str) -> None:
-            if not good and (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if not good and value is not getattr(Settings, name):
                 raise VideoError(f"{name} must be {wanted}, not {brief(repr(value), 60)}.")
 
         check("task", isinstance(self.task, str), "a name in quotes")

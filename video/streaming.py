@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
 from partita.graph.partition.request import Objective
+from partita.graph.toml_files import check_keys
 from partita.runtime.planning import partition
 from partita.video.flow import Flow
 from partita.video.job import Job
@@ -41,7 +42,7 @@ def stream(
     """
     if not isinstance(plan, Plan):
         raise PlanError(f"stream takes the plan that partita.partition returns, not {type(plan).__name__}.")
-    job = Job(plan.request.graph, _listed(inputs), settings or Settings(), Flow(**flow))
+    job = _job(plan.request.graph, inputs, settings, flow)
     if job.graph.input_shapes != plan.graph.input_shapes:
         plan = make_plan(replace(plan.request, graph=job.graph), job.graph)
     return LocalRun.of(job, plan, trace)
@@ -66,7 +67,7 @@ def spread(
         raise PlanError(f"spread takes the graph that partita.load returns, not {type(graph).__name__}.")
     listed = [devices] if isinstance(devices, str | Device) else list(devices)
     planner = partial(partition, devices=listed, fallback=fallback, objective=objective, pin=pin)
-    job = Job(graph, _listed(inputs), settings or Settings(), Flow(**flow))
+    job = _job(graph, inputs, settings, flow)
     return ClusterRun(job, planner, [x.name if isinstance(x, Device) else x for x in listed], address)
 
 
@@ -77,6 +78,16 @@ def write(results: Results, *paths: str | os.PathLike[str]) -> list[Path]:
     if summary.interrupted:
         raise KeyboardInterrupt
     return list(summary.files)
+
+
+def _job(graph: Graph, inputs: object, settings: object, flow: Mapping[str, Any]) -> Job:
+    if not isinstance(settings, Settings | None):
+        raise VideoError(
+            f"The settings are a partita.video.Settings, not {type(settings).__name__}. "
+            "Settings.load reads a file."
+        )
+    check_keys(flow, (item.name for item in fields(Flow)), "The call")
+    return Job(graph, _listed(inputs), settings or Settings(), Flow(**flow))
 
 
 def _listed(inputs: object) -> Sequence[Source]:

@@ -71,3 +71,9 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, line, cause):
     (tmp_path / "m.toml").write_text(line + "\n")
     with pytest.raises(partita.PartitaError, match=f"m.toml.*{cause}"):
         Settings.load(tmp_path / "m.toml")
+
+
+@pytest.mark.parametrize("name", ["labels", "top_k"])
+def test_none_is_refused_where_it_means_nothing(name):
+    with pytest.raises(partita.PartitaError, match=f"{name} must be"):
+        Settings(**{name: None})

@@ -272,6 +272,10 @@ def test_the_trace_covers_a_frame_from_decoding_to_its_record():
         ([7], {}, "not int"),
         ([[]], {"batch": 0}, "batch must be a count"),
         ([[]], {"max_age_s": "1"}, "max_age_s must be seconds"),
+        ([[]], {"max_age": 1}, "Did you mean 'max_age_s'"),
+        ([[]], {"settings": "m.toml"}, "Settings.load reads a file"),
+        ([""], {}, "name is empty"),
+        (["x" * 300], {}, "name too long"),
     ],
 )
 def test_misuse_is_explained(inputs, options, cause):

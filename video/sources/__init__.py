@@ -38,9 +38,18 @@ def open_source(source: Source, inputs: Sequence[Value], reconnection: Reconnect
                 f"An input is a path, a URL or a synchronous iterable of frames, not {type(source).__name__}."
             )
         return arrays.Items("the iterable", source)
-    path = as_path(text := os.fspath(source))
-    if is_stream(text):
+    if is_stream(text := os.fspath(source)):
         return Camera(text, reconnection)
+    if not text:  # as from a variable that is not set. It would stand for the working folder
+        raise VideoError("An input's name is empty.")
+    try:
+        return _open_path(text, inputs)
+    except OSError as error:
+        raise VideoError(f"Cannot read {without_secrets(text)}: {error.strerror}.") from None
+
+
+def _open_path(text: str, inputs: Sequence[Value]) -> Video:
+    path = as_path(text)
     if path.is_dir():
         return images.Images(text, (item for item in path.iterdir() if not item.name.startswith(".")))
     if not path.exists() and glob.escape(text) != text:
