@@ -71,6 +71,8 @@ class LayerDump:
             path = self._folder / f"{number}.{side}.npz"
             with written_whole(path) as scratch, writing(path), zipfile.ZipFile(scratch, "w") as archive:
                 for name, array in arrays.items():
+                    if not isinstance(array, np.ndarray):  # a sequence or a map
+                        continue
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, array.astype(str) if array.dtype == object else array)
 

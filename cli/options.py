@@ -152,13 +152,14 @@ class ModelOptions:
             )
         named = (name for name, profile in read_plan(path).devices.items() if profile is None)
         plan = partita.load_plan(path, graph, self._opened(named))
-        if self.devices is not None and self._device_names != [
-            device.name for device in plan.request.devices
-        ]:
-            say(
-                f"The plan has its own devices ({', '.join(plan.devices)}), so --devices is not used.",
-                "yellow",
-            )
+        request = plan.request
+        unused = {
+            "--devices": self.devices is not None and self._device_names != [d.name for d in request.devices],
+            "--objective": self.objective not in (Objective.THROUGHPUT, request.objective),
+            "--no-fallback": not self.fallback and request.fallback is not None,
+        }
+        if flags := [flag for flag, differs in unused.items() if differs]:
+            say(f"A saved plan is run as it is, so this has no effect: {', '.join(flags)}.", "yellow")
         return plan
 
 

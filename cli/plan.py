@@ -46,12 +46,14 @@ def _dump(made: "Plan", folder: Path) -> None:
     from partita.cli.tables import count
     from partita.graph.files import write_whole
 
-    written = 0
+    earlier, written = set(folder.glob("s[0-9]*/*")), set()
     for segment in made.segments:
         for name, data in made.devices[segment.device].compiled_files(segment).items():
-            write_whole(folder / segment.name / name, data)
-            written += 1
+            write_whole(path := folder / segment.name / name, data)
+            written.add(path)
     if written:
-        say(f"Wrote {count(written, 'file')} under {folder}")
+        say(f"Wrote {count(len(written), 'file')} under {folder}")
     else:
         say("There is nothing to dump, since no segment is on the FPGA.", "yellow")
+    if stale := earlier - written:
+        say(f"{folder} also holds {count(len(stale), 'file')} from before, and not of this plan.", "yellow")

@@ -43,6 +43,13 @@ def print_plan(console: Console, plan: Plan) -> None:
         f"\nModelled, not measured: {plan.predicted_fps:.1f} frames/s, limited by {plan.bottleneck}; "
         f"{plan.predicted_latency_s * 1e3:.2f} ms for one frame alone."
     )
+    faster = [rival.name for rival in explanation.rivals[1:] if rival.fps > 1.01 * plan.predicted_fps]
+    if faster and plan.request.objective == "throughput" and (plan.request.pins or plan.request.fallback):
+        console.print(
+            f"{' and '.join(faster)} alone would be faster, but that ignores pins and gives the CPU all that "
+            "it refuses. To allow such a plan, list cpu among the devices and drop the pins.",
+            style="yellow",
+        )
 
 
 def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
@@ -103,4 +110,4 @@ def _rivals(plan: Plan, explanation: Explanation) -> Iterator[Sequence[object]]:
         for rival in explanation.rivals:
             name = "by priority" if rival is explanation.rivals[0] else f"{rival.name} alone"
             yield name, f"{rival.fps:.1f}", milliseconds(rival.latency_s)
-        yield "bound for any plan", f"{explanation.bound_fps:.1f}", ""
+        yield "bound for this request", f"{explanation.bound_fps:.1f}", ""

@@ -24,21 +24,21 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
             f"save_plan takes the plan that partita.partition returns, not {type(plan).__name__}."
         )
     profiles = {
-        device.name: profile.table
+        device.name: {key: value for key, value in profile.table.items() if key != "name"}
         for device in plan.request.devices
         if isinstance(profile := getattr(device, "profile", None), Profile)
     }
     write_whole(Path(path), plan_text(plan, profiles))
 
 
-def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[Device] = ()) -> Plan:
+def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str | Device] = ()) -> Plan:
     """The saved plan, if it was made for this model. Its nodes count as pinned.
 
     The file knows devices by name. `devices` stand for those of the same name, as a `PacedDevice` must.
     """
     if not isinstance(graph, Graph):
         raise PlanError(f"load_plan takes the graph that partita.load returns, not {type(graph).__name__}.")
-    saved, given = read_plan(Path(path)), {device.name: device for device in devices}
+    saved, given = read_plan(Path(path)), {d.name: d for d in devices if isinstance(d, Device)}
     saved.check_model(graph)
     wanted = [
         given.get(name)
@@ -51,4 +51,10 @@ def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[Devi
         raise PlanError(f"The plan {path} uses {listing(sorted(unknown))}, which its list of devices lacks.")
     pins = {node: homes[0] for names, homes in saved.kept.homes.items() for node in names}
     request = replace(request, pins=pins, exclusions=saved.exclusions, kept=saved.kept)
-    return settle(request, graph if graph.input_shapes else bind_shapes(graph, saved.shapes))
+    graph = graph if graph.input_shapes else bind_shapes(graph, saved.shapes)
+    names = {node.name for node in graph.nodes}
+    if missing := sorted(names - pins.keys()):
+        raise PlanError(f"The plan {path} has no place for {listing(missing)}. Make it again.")
+    if extra := sorted(pins.keys() - names):
+        raise PlanError(f"The plan {path} names {listing(extra)}, which the model lacks. Make it again.")
+    return settle(request, graph)

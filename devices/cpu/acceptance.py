@@ -8,7 +8,11 @@ from partita.graph.partition.device import Offer, Refusal, require_static_float3
 from partita.graph.partition.segment import Group
 
 
-def refusals_of(graph: Graph, objection: Callable[[Graph], str | None]) -> Offer:
+def refusals_of(
+    graph: Graph,
+    objection: Callable[[Graph], str | None],
+    known_fault: Callable[[Node], str | None] = lambda _: None,
+) -> Offer:
     """An offer with no groups. `objection` says why the runtime does not take all of a graph, if it does not.
 
     Only float32 of fixed shapes is tried: accelerators narrow integers, and compile for one shape. If the
@@ -17,6 +21,8 @@ def refusals_of(graph: Graph, objection: Callable[[Graph], str | None]) -> Offer
 
     def static(node: Node) -> list[Group]:
         require_static_float32(graph, node)
+        if reason := known_fault(node):
+            raise Refusal(reason)
         return []
 
     offer = Offer.collect(graph, static)

@@ -8,17 +8,18 @@ import platform
 import statistics
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from partita.devices.cpu.cores import usable_cores
 from partita.graph.errors import PartitaError
 from partita.graph.files import cache_folder, write_whole
-from partita.graph.ir import Array, Graph
+from partita.graph.ir import Array, Graph, bodies
 
 _VERSION = 1  # of what is measured, and of the files
 _TRIAL_S = 0.25
@@ -33,10 +34,15 @@ def can_be_tried(graph: Graph) -> bool:
     """On made-up inputs a loop might never end, and a size that depends on the data would mean nothing."""
     return (
         all(graph.values[name].is_static and graph.values[name].is_native for name in graph.inputs)
-        and not any(node.op == "Loop" for node in graph.nodes)
+        and not any(_loops(node.op, node.attributes) for node in graph.nodes)
         and len(graph.nodes) > 0
         and sum(value.nbytes for value in graph.values.values()) <= _LARGEST_TRIAL_BYTES
     )
+
+
+def _loops(op: str, attributes: Iterable[onnx.AttributeProto]) -> bool:
+    inner = (node for body in bodies(attributes) for node in body.node)
+    return op == "Loop" or any(_loops(node.op_type, node.attribute) for node in inner)
 
 
 def trial_inputs(graph: Graph) -> dict[str, Array]:

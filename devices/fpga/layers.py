@@ -45,10 +45,11 @@ class Layer:
     @property
     def fits(self) -> bool:
         """Whether its numbers fit the precision that they are stored in."""
-        limit = np.finfo(np.float16 if self.engine == "depthwise" else np.float32).max
+        stored_as = np.finfo(np.float16 if self.engine == "depthwise" else np.float32)
         with np.errstate(all="ignore"):
-            stored = np.concatenate([self.peaks * self.scale.astype(np.float32), self.bias])
-        return bool((np.abs(stored) <= limit).all())
+            weights = np.abs(self.peaks * self.scale.astype(np.float32))
+        vanishes = self.engine == "depthwise" and 0 < weights.max() < stored_as.smallest_normal
+        return not vanishes and bool((np.append(weights, np.abs(self.bias)) <= stored_as.max).all())
 
 
 def image_shape(graph: Graph, name: str) -> tuple[int, int, int]:
@@ -73,7 +74,7 @@ def first_layer(graph: Graph, node: Node) -> Layer:
     layer = _READERS[node.op](graph, node)
     if not layer.fits:
         stored_as = "fp16" if layer.engine == "depthwise" else "fp32"
-        raise Refusal(f"its weights are not finite in {stored_as}")
+        raise Refusal(f"its weights vanish or are not finite in {stored_as}")
     return layer
 
 

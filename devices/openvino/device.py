@@ -11,12 +11,17 @@ from partita.devices.cpu.acceptance import refusals_of
 from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core
 from partita.graph.errors import DeviceError, NodesRejected, brief
-from partita.graph.ir import Array, Graph, Value
+from partita.graph.ir import Array, Graph, Node, Value
 from partita.graph.partition.device import Offer
 from partita.graph.partition.segment import Format
 
 # Assumed. Even on the CPU, a value at a cut has to leave OpenVINO's blocked layout.
 _TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
+_MISREAD = (
+    ("Resize", ["antialias"]),
+    ("Resize", ["exclude_outside"]),
+    ("AveragePool", ["ceil_mode", "count_include_pad"]),
+)
 
 
 def openvino_devices() -> list[str]:
@@ -49,7 +54,7 @@ class OpenVinoDevice(TimedDevice):
         self._config = {} if self._target.startswith("NPU") else {"INFERENCE_PRECISION_HINT": "f32"}
 
     def offer(self, graph: Graph) -> Offer:
-        return self.modelled_offer(graph, refusals_of(graph, self._objection))
+        return self.modelled_offer(graph, refusals_of(graph, self._objection, _known_fault))
 
     def port(self, value: Value) -> Format:
         return Format(memory=self.name)
@@ -98,6 +103,14 @@ class OpenVinoDevice(TimedDevice):
         ]:
             return "OpenVINO gives its result another shape than onnxruntime does"
         return None
+
+
+def _known_fault(node: Node) -> str | None:
+    """What OpenVINO loads without a complaint, and computes otherwise than onnxruntime does."""
+    for op, attributes in _MISREAD:
+        if node.op == op and all(node.attrs.get(name) for name in attributes):
+            return f"OpenVINO gives other numbers for {op} with {' and '.join(attributes)}"
+    return None
 
 
 def _read(graph: Graph) -> Any:

@@ -67,7 +67,7 @@ def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) 
             refusals.setdefault(name, {})[device.name] = reason
         blocked: dict[str, str] = {}
         for group in offer.groups:
-            _check_chain(graph, device, group)
+            _check_group(graph, device, group)
             names = group.names
             barred = [n for n in names if n in excluded or request.pins.get(n, device.name) != device.name]
             if not barred:
@@ -115,7 +115,11 @@ def _reach(choices: Sequence[Sequence[Choice]]) -> int:
     return max(reached)
 
 
-def _check_chain(graph: Graph, device: Device, group: Group) -> None:
+def _check_group(graph: Graph, device: Device, group: Group) -> None:
+    if not 0 <= group.cost_s < math.inf:
+        raise DeviceError(
+            f"{device.name} offers {group.nodes[0]} at a cost of {group.cost_s}, which is no time."
+        )
     for node, after in pairwise(group.nodes):
         if graph.follower(node) is not after:
             raise DeviceError(

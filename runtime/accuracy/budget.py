@@ -112,9 +112,11 @@ def _ranked_moves(plan: Plan, samples: Sequence[Arrays]) -> list[_Move]:
 
 
 def _out_of_reach(best: _Trial, min_cosine: float) -> PlanError:
-    pins = [node for node, device in best.plan.request.pins.items() if device != CpuDevice.name]
-    way_out = f"remove the pins on {listing(pins)}" if pins else "add a more precise device, such as cpu"
+    request, way_out = best.plan.request, ""
+    if pins := [node for node, device in request.pins.items() if device != CpuDevice.name]:
+        way_out = f", or remove the pins on {listing(pins)}"
+    elif all(device.name != CpuDevice.name for device in request.all_devices):
+        way_out = ", or add a more precise device, such as cpu"
     return PlanError(
-        f"No plan meets a cosine of {min_cosine:g}: the best reaches {best.cosine:.6f}. "
-        f"Lower the budget, or {way_out}."
+        f"No plan meets a cosine of {min_cosine}: the best reaches {best.cosine}. Lower the budget{way_out}."
     )

@@ -4,7 +4,6 @@ A layer's own error, as the device really made it, is added to that layer alone 
 of the plan and one fp32 run a layer tell the errors that matter from those that only look large.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,7 +22,7 @@ _UNTRIED = 1e-3  # of its own loss, as the harm of a layer that errs too little 
 
 
 def harms(plan: Plan, device: str, samples: Sequence[Arrays]) -> dict[Group, float]:
-    """The outputs' loss of cosine from each inexact layer on the device, over the first few samples."""
+    """The outputs' loss of cosine from each layer on the device, over the first few samples."""
     graph = plan.graph
     layers = [group for group in layers_of(plan) if plan.placement[group.names[0]] == device]
     names = {group: [n for n in group.nodes[-1].writes if graph.values[n].is_float32] for group in layers}
@@ -31,7 +30,7 @@ def harms(plan: Plan, device: str, samples: Sequence[Arrays]) -> dict[Group, flo
         return {}
     disturbed, errors = _with_errors_added(graph, [name for group in layers for name in names[group]])
     session, nothing = reference(disturbed), dict.fromkeys(errors.values(), np.zeros((), np.float32))
-    losses: dict[Group, float] = defaultdict(float)
+    losses = dict.fromkeys(layers, 0.0)  # one that is exact here may round once its inputs are fp32
     samples = samples[: max(1, _MOST_RUNS // len(layers))]
     for inputs, item in zip(samples, probe(plan, samples), strict=True):
         own = {

@@ -23,4 +23,8 @@ def test_dump_writes_the_images_and_a_launch_list(tmp_path):
 
 def test_dump_says_when_there_is_nothing_to_write(tmp_path):
     onnx.save(chain((1,), "Sin"), tmp_path / "m.onnx")
-    assert "nothing to dump" in partita_command("plan", "m.onnx", "--dump", "out", cwd=tmp_path).stderr
+    (tmp_path / "out/s0").mkdir(parents=True)
+    (tmp_path / "out/s0/launches.txt").touch()
+    said = partita_command("plan", "m.onnx", "--dump", "out", cwd=tmp_path).stderr
+    assert "nothing to dump" in said
+    assert "also holds 1 file from before" in said

@@ -34,7 +34,13 @@ def command(tmp_path_factory):
 
 
 def test_plan_compares_and_prices(command):
-    for words in ("by priority", "cpu alone", "bound for any plan", "no engine computes Abs", "limited by"):
+    for words in (
+        "by priority",
+        "cpu alone",
+        "bound for this request",
+        "no engine computes Abs",
+        "limited by",
+    ):
         assert words in command.planned.stdout
     found = json.loads(command("plan", "m.onnx", "--plan", "plan.json", "--json").stdout)
     [fallback] = found["fallbacks"]

@@ -70,3 +70,16 @@ try:
 except registry.PartitaError as error:
     print(error)"""
     assert printed in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ("Resize", "", [1, 1, 0.5, 0.5], {"mode": "linear", "antialias": 1}),
+        ("Resize", "", [1, 1, 2.0, 2.0], {"mode": "cubic", "exclude_outside": 1}),
+        ("AveragePool", {"kernel_shape": [3, 3], "strides": [4, 3], "ceil_mode": 1, "count_include_pad": 1}),
+    ],
+)
+def test_what_openvino_computes_otherwise_stays_on_the_cpu(step):
+    plan = run_and_compare(chain((1, 4, 8, 4), "Relu", step, opset=18), ["openvino:CPU"])
+    assert plan.placement == {"n0": "openvino:CPU", "n1": "cpu"}

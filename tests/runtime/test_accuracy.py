@@ -126,3 +126,8 @@ def test_ocr_keeps_its_masks_on_other_pages_with_work_left_on_the_fpga(objective
     print(f"modelled frames/s {budget.fps_before:.1f} to {plan.predicted_fps:.1f}")
     assert np.mean(overlaps) >= 0.95
     assert share >= 0.25
+
+
+def test_a_layer_that_rounds_only_once_another_has_moved_moves_too():
+    model = chain((1, 8, 12, 12), ("Conv", weights(8, 8, 1, 1) / 5, np.full(8, 300.0)), "GlobalMaxPool")
+    assert by_priority(model, min_cosine=0.9999, samples=SAMPLES).budget.moved == ("n0", "n1")

@@ -11,6 +11,7 @@ from tests.support.graphs import chain, diamond, weights
 from tests.support.oracle import assert_matches, random_inputs, reference
 
 MODEL = chain((1, 3, 8, 8), ("Conv", weights(4, 3, 3, 3)), "Relu", "Sin", "Relu")
+EACH = [["n0"], ["n1"], ["n2"], ["n3"]]
 VERSION_1 = Path(__file__).with_name("plan_version_1.json")
 STORED_MODEL = VERSION_1.with_suffix(".onnx")  # Conv, Relu, Sin and Relu, of an open height and width
 
@@ -53,7 +54,7 @@ def test_early_cuts_and_replicas_come_back(model, objective, tmp_path):
     assert shape_of(partita.load_plan(tmp_path / "p", graph, devices)) == shape_of(plan)
 
 
-def test_a_file_of_version_1_opens_whole():
+def test_a_file_of_version_1_opens_whole(tmp_path):
     plan = partita.load_plan(VERSION_1, partita.load(STORED_MODEL))
     assert [(s.homes, [g.names for g in s.groups]) for s in plan.segments] == [
         (("fpga:sim",), [("a", "b")]),
@@ -61,6 +62,11 @@ def test_a_file_of_version_1_opens_whole():
     ]
     assert (plan.graph.values["x"].shape, plan.devices["npu"].lanes) == ((1, 1, 4, 6), 2)
     assert plan.refusals["y"] == {"fpga:sim": "it drifts"}
+    partita.save_plan(plan, tmp_path / "again")
+    assert (
+        json.loads((tmp_path / "again").read_text())["devices"]
+        == json.loads(VERSION_1.read_text())["devices"]
+    )
 
 
 def test_a_plan_for_other_weights_or_shapes_is_refused(saved):
@@ -92,7 +98,9 @@ def test_a_plan_opens_as_editors_save_it(saved, encoding):
         ({"segments": [{}]}, "lacks 'groups'"),
         ({"segments": [{"devices": [], "groups": [["n0"]]}]}, "no device"),
         ({"segments": [{"devices": ["gpu"], "groups": [["n0"]]}]}, "uses 'gpu'"),
-        ({"segments": [{"devices": ["fpga:sim"], "groups": [["n2"]]}]}, "no engine computes Sin"),
+        ({"segments": [{"devices": ["fpga:sim"], "groups": EACH}]}, "no engine computes Sin"),
+        ({"segments": [{"devices": ["cpu"], "groups": EACH[1:]}]}, "no place for 'n0'"),
+        ({"segments": [{"devices": ["cpu"], "groups": [*EACH, ["typo"]]}]}, "names 'typo'"),
         ({"shapes": {"x": "1x3"}}, "wrong type"),
         ({"devices": [{"name": "gpu"}]}, "Unknown device 'gpu'"),
         ({"objective": "speed"}, "no objective"),

@@ -71,7 +71,7 @@ function rivalSection() {
       name: index ? `${name} alone` : "By priority",
       value: fps,
     })),
-    { name: "Bound for any plan", value: plan.bound_fps },
+    { name: "Upper bound", value: plan.bound_fps },
   ];
   return section(
     "Compared",

@@ -92,3 +92,13 @@ def test_a_very_large_model_is_costed_from_some_stretches(monkeypatch):
     monkeypatch.setattr(costs, "_STRETCH", 2)
     costs_s = node_costs_s(chain((1, 32, 16, 16), *[HEAVY, "Relu", "Abs"] * 9))
     assert min(costs_s["n0"], costs_s["n21"]) > 5 * max(costs_s["n1"], costs_s["n2"]) > 0
+
+
+def test_a_loop_is_never_tried_however_deep_it_lies():
+    model = parse(
+        """g (float x, bool c) => (y) { y = If(c) <
+        then_branch = t () => (float u) { u = Loop("", c, x) <body = b (int64 i, bool go, float v) =>
+            (bool on, float w) { on = Identity(go) w = Neg(v) }> },
+        else_branch = e () => (float z) { z = Cos(x) }> }"""
+    )
+    assert not timing.can_be_tried(partita.load(model))

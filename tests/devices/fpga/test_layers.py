@@ -128,6 +128,7 @@ REFUSED = {
     "pooling buffer's 131072": chain((1, 600, 1, 250), "GlobalMaxPool"),
     "line buffer": chain((1, 1, 1100, 2), ("Conv", weights(1, 1, 1100, 1))),
     "not finite in fp16": chain(IMAGE, ("Mul", 1e6)),
+    "weights vanish": chain(IMAGE, ("Mul", 1e-8)),
     "each channel": chain(IMAGE, ("Mul", weights(9))),
     "no broadcast": parse("g (float[1,3,2,2] a, float[1,3,1,1] b) => (y) { y = Add(a, b) }"),
     "only when fused": chain(IMAGE, "Sigmoid"),
