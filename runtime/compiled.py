@@ -1,5 +1,6 @@
 """A plan made ready to run: its segments compiled, and wired into the scheduler's stages."""
 
+import copy
 import logging
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
@@ -48,11 +49,13 @@ class CompiledPlan:
         return {_key(name, HOST): array for name, array in inputs.items()}
 
     def outputs(self, tensors: Tensors) -> dict[str, Array]:
-        constants = self.plan.graph.constants
-        return {
-            name: constants[name].copy() if name in constants else tensors[_key(name, HOST)]
-            for name in self.plan.graph.outputs
-        }
+        """Each an array of its own, although a segment may pass one through under another name."""
+        constants, outputs, given = self.plan.graph.constants, {}, set()
+        for name in self.plan.graph.outputs:
+            array = constants[name] if name in constants else tensors[_key(name, HOST)]
+            outputs[name] = copy.copy(array) if name in constants or id(array) in given else array
+            given.add(id(array))
+        return outputs
 
     def close(self) -> None:
         """Queue each executable's `close` on the lane that compiled it."""

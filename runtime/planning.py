@@ -63,7 +63,7 @@ def partition(
     patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
     pins = resolve_pins(graph, patterns, (device.name for device in request.all_devices))
     host = replace(request.host, frame_s=frame_s)
-    request = replace(request, pins=pins, max_latency_s=max_latency_s, host=host)
+    request = replace(request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host)
     if min_cosine is None and samples is None:
         plan = settle(request, graph)
     elif samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1):
@@ -72,7 +72,8 @@ def partition(
         graph, batches = fitted_samples(graph, samples)
         plan = hold_budget(settle(request, graph), batches, float(min_cosine))
     if plan.overrun:
-        raise PlanError(f"{plan.overrun}. Raise the bound, or add a faster device.")
+        way_out = "lower the accuracy budget" if plan.budget and plan.budget.moved else "add a faster device"
+        raise PlanError(f"{plan.overrun}. Raise the bound, or {way_out}.")
     return plan
 
 

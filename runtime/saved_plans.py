@@ -1,5 +1,6 @@
 """Saving a plan, and running it later with no search."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +16,8 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.plan_file import plan_text, read_plan
 from partita.graph.passes.bind_shapes import bind_shapes
 from partita.runtime.planning import open_request, settle
+
+_log = logging.getLogger("partita")
 
 
 def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
@@ -50,11 +53,16 @@ def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str 
     if unknown := named - {device.name for device in request.all_devices}:
         raise PlanError(f"The plan {path} uses {listing(sorted(unknown))}, which its list of devices lacks.")
     pins = {node: homes[0] for names, homes in saved.kept.homes.items() for node in names}
-    request = replace(request, pins=pins, exclusions=saved.exclusions, kept=saved.kept)
+    request = replace(
+        request, pins=pins, exclusions=saved.exclusions, kept=saved.kept, max_latency_s=saved.max_latency_s
+    )
     graph = graph if graph.input_shapes else bind_shapes(graph, saved.shapes)
     names = {node.name for node in graph.nodes}
     if missing := sorted(names - pins.keys()):
         raise PlanError(f"The plan {path} has no place for {listing(missing)}. Make it again.")
     if extra := sorted(pins.keys() - names):
         raise PlanError(f"The plan {path} names {listing(extra)}, which the model lacks. Make it again.")
-    return settle(request, graph)
+    plan = settle(request, graph)
+    if plan.overrun:
+        _log.warning("%s, on this machine.", plan.overrun)
+    return plan

@@ -119,7 +119,7 @@ class Plan:
         if bound_s is None or round(self.predicted_latency_s - bound_s, 12) <= 0:
             return None
         return (
-            f"The best plan is predicted to take {self.predicted_latency_s * 1e3:.4g} ms for one batch, "
+            f"The best plan found would take {self.predicted_latency_s * 1e3:.4g} ms for one batch, "
             f"over the bound of {bound_s * 1e3:.4g} ms"
         )
 

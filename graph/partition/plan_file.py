@@ -1,4 +1,4 @@
-"""A plan's choices as JSON. It holds no time, so the same choices always give the same bytes."""
+"""A plan's choices as JSON. It holds no measurement, so the same choices always give the same bytes."""
 
 import json
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ class SavedPlan:
     digest: str
     shapes: Mapping[str, tuple[int, ...]]
     objective: Objective
+    max_latency_s: float | None
     devices: Mapping[str, Mapping[str, Any] | None]
     """By name, each with its profile if it was made from one."""
     fallback: bool
@@ -57,6 +58,7 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
         "model": {"name": plan.graph.name, "sha256": plan.graph.digest},
         "shapes": dict(plan.graph.input_shapes),
         "objective": request.objective,
+        "max_latency_s": request.max_latency_s,
         "devices": [
             {"name": d.name} | ({"profile": profiles[d.name]} if d.name in profiles else {})
             for d in request.devices
@@ -117,6 +119,7 @@ def _parsed(content: Mapping[str, Any], path: Path) -> SavedPlan:
         digest,
         {name: _all(int, shape) for name, shape in content["shapes"].items()},
         content["objective"],
+        _all(float | int | None, [content["max_latency_s"]])[0],
         dict(zip(names, profiles, strict=True)),
         fallback,
         {(device, node): why for device, node, why in exclusions},

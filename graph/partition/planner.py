@@ -56,6 +56,9 @@ def best_plan(request: Request, graph: Graph, offers: Mapping[str, Offer], effor
     plans = [_searched(request, options, {}, effort)]
     if request.objective == "throughput" and (twins := find_twins(request, offers)):
         plans.append(_searched(request, pooled(options, request, twins), twins, effort))
+    if request.objective == "throughput" and all(plan.overrun for plan in plans):
+        soonest = _searched(replace(request, objective="latency", max_latency_s=None), options, {}, effort)
+        plans.append(replace(soonest, request=request))
     return min(plans, key=lambda plan: score(plan)[:2])  # replicas have to beat cutting
 
 

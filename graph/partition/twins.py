@@ -9,7 +9,7 @@ from partita.graph.partition.request import Request
 
 
 def find_twins(request: Request, offers: Mapping[str, Offer]) -> dict[str, tuple[str, ...]]:
-    """For each device that has any, all the devices of its kind."""
+    """For each device that has any, all the devices of its kind. Those with no pinned node come first."""
     kinds: dict[object, list[str]] = {}
     candidates = [device for device in request.devices if device.twin_key is not None]
     for device in candidates if len(candidates) > 1 else ():
@@ -18,7 +18,13 @@ def find_twins(request: Request, offers: Mapping[str, Offer]) -> dict[str, tuple
         costs = None if offers[device.name].measured else tuple(g.cost_s for g in offers[device.name].groups)
         kind = type(device), device.twin_key, device.lanes, device.launch_s, excluded, groups, costs
         kinds.setdefault(kind, []).append(device.name)
-    return {name: tuple(names) for names in kinds.values() if len(names) > 1 for name in names}
+    pinned = set(request.pins.values())
+    return {
+        name: tuple(sorted(names, key=pinned.__contains__))
+        for names in kinds.values()
+        if len(names) > 1
+        for name in names
+    }
 
 
 def pooled(options: Options, request: Request, twins: Mapping[str, tuple[str, ...]]) -> Options:

@@ -58,3 +58,9 @@ def test_a_batch_alone_gets_all_the_cores_and_a_stream_one_lane_each(timings):
         streaming.set()
         assert len(list(engine.map([batch] * 2))) == 2
     assert (used[0], max(used)) == (1, 2)
+
+
+def test_a_saved_plan_keeps_its_bound_on_latency(timings, tmp_path):
+    timings.update({1: 0.010, 2: 0.016, 4: 0.04, (False, "x"): 1, (True, "x"): 1})
+    partita.save_plan(partita.partition(partita.load(MODEL), max_latency_s=0.012), tmp_path / "p")
+    assert partita.load_plan(tmp_path / "p", partita.load(MODEL)).predicted_latency_s <= 0.012

@@ -84,3 +84,9 @@ def test_any_mix_of_layouts_gives_onnxruntimes_answer(model, data):
     nodes = partita.load(model).nodes
     pins = {node.name: "cpu" for node in nodes if node.op == "Conv" or data.draw(st.booleans())}
     run_and_compare(model, ["fpga:sim", "cpu"], 0.02, pin=pins)
+
+
+def test_a_value_that_passes_through_is_still_an_output_of_its_own():
+    model = parse("g (float[2] x) => (float[2] x, y) { y = Identity(x) }")
+    with partita.Engine(partita.partition(partita.load(model))) as engine:
+        assert not np.shares_memory(*engine.run({"x": np.ones(2, np.float32)}).values())

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partita
-from partita.devices import PacedDevice
+from partita.devices import Group, Offer, PacedDevice
 from partita.graph.partition.options import gather_options
 from partita.graph.partition.planner import best_plan
 from partita.graph.partition.request import Kept
@@ -155,3 +155,20 @@ def test_dozens_of_devices():
         partita.load(diamond()), [PacedDevice(f"d{n}", 0.01 + n / 1e4) for n in range(24)]
     )
     assert set(plan.devices) == {"d0", "d1", "d2", "d3"}
+
+
+@pytest.mark.parametrize("pinned", "ab")
+def test_a_pin_on_either_twin_leaves_the_rest_replicated(pinned):
+    class Uneven(PacedDevice):
+        def offer(self, graph):
+            return Offer([Group((node,), 0.02 if node.op == "Sin" else 1e-4) for node in graph.nodes])
+
+    plan = partita.partition(partita.load(chain((1,), "Abs", "Sin")), map(Uneven, "ab"), pin={"n0": pinned})
+    assert plan.predicted_fps == pytest.approx(1 / 0.0101)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_bound_that_the_latency_objective_meets_is_met(seed):
+    graph, devices = problem(seed, nodes=24)
+    soonest_s = partita.partition(graph, devices, objective="latency").predicted_latency_s
+    assert partita.partition(graph, devices, max_latency_s=soonest_s).predicted_latency_s <= soonest_s + 1e-12
