@@ -65,7 +65,8 @@ def explain(plan: Plan) -> Explanation:
     if plan.graph.input_shapes is None or not plan.graph.nodes:  # a provisional plan has no price to compare
         return Explanation((), math.inf, tuple(_fallbacks(plan)))
     options = gather_options(plan.graph, request, plan.offers)
-    _, bound_s = priced_placements(Estimator(Space(options), request.host, {}))
+    effort = min(1.0, _SEARCH_WORK / len(plan.graph.nodes))
+    _, bound_s = priced_placements(Estimator(Space(options), request.host, {}), effort)
     bound_s = max(bound_s, request.host.frame_s, request.host.segment_s)
     return Explanation(tuple(_rivals(plan, request)), 1 / bound_s, _priced(plan, request))
 
@@ -85,7 +86,7 @@ def _rivals(plan: Plan, request: Request) -> Iterator[Rival]:
     singles = [(device.name, alone(device)) for device in request.devices] * (len(request.devices) > 1)
     for name, wanted in (("priority", by_priority), *singles):
         try:
-            rival = best_plan(wanted, plan.graph, plan.offers)
+            rival = plan if wanted == plan.request else best_plan(wanted, plan.graph, plan.offers)
         except PlanError:
             continue  # it refuses a node, and there is no CPU to take that
         yield Rival(name, rival.predicted_fps, rival.predicted_latency_s)

@@ -60,7 +60,7 @@ def _free_sets(segment: Segment) -> Iterator[set[str]]:
     ties: UnionFind[str] = UnionFind()
     fixed: set[str] = set()
     for node in segment.nodes:
-        if free := layout_free_values(segment.model, node):
+        if free := set(layout_free_values(segment.model, node)):
             ties.union(*free)
         fixed.update(name for name in (*node.reads, *node.writes) if name not in free)
     return (names for names in ties.to_sets() if fixed.isdisjoint(names))

@@ -34,7 +34,7 @@ class Crossings:
         graph, self._devices = options.graph, options.devices
         self._payers = {name: i for i, name in enumerate((*(d.name for d in self._devices), HOST.memory))}
         caller, position = len(options.order), {node: i for i, node in enumerate(options.order)}
-        free = {node: layout_free_values(graph, node) for node in options.order}
+        free = {node: set(layout_free_values(graph, node)) for node in options.order}
         kinds: dict[tuple[object, ...], int] = {}
         self._examples: list[Value] = []
         edges: list[tuple[int, ...]] = []
