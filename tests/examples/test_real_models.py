@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from tests.support.downloads import fetch
 from tests.support.models import real_model
 from tests.support.oracle import cosine, reference_session
 
-DEVICES = ["fpga:sim", "bm:sim", "cpu"]
+DEVICES = ["fpga:sim", "bm:sim", str(Path(__file__).with_name("edge_host.toml"))]
 
 
 def devices_with_convolutions(plan):
@@ -48,7 +49,7 @@ def faces_by_onnxruntime(session, rgb):
 def test_centerface_finds_and_boxes_the_face(tmp_path):
     path, clip = fetch("centerface.onnx"), fetch("carphone_pristine.mp4")
     plan = partita.partition(partita.load(path, {"input.1": (1, 3, 160, 192)}), DEVICES)
-    assert devices_with_convolutions(plan) == set(DEVICES)
+    assert devices_with_convolutions(plan) == {"fpga:sim", "bm:sim", "cpu"}
     options = ["--shape", "input.1=1x3x160x192", "--devices", ",".join(DEVICES), "-o", "-", "-o", "face.mp4"]
     run = partita_command("run", path, clip, *options, cwd=tmp_path)
     assert run.returncode == 0
@@ -73,7 +74,7 @@ def test_centerface_finds_and_boxes_the_face(tmp_path):
 def test_resnet18_keeps_its_logits():
     resnet = real_model("resnet18")
     plan = partita.partition(partita.load(resnet), DEVICES)
-    assert devices_with_convolutions(plan) == set(DEVICES)
+    assert devices_with_convolutions(plan) == {"fpga:sim", "bm:sim", "cpu"}
     frames = itertools.islice(partita.video.read(fetch("bikes.mp4")), 0, None, 25)
     batches, session = [{"x": resnet18.preprocess(frame.rgb)} for frame in frames], reference_session(resnet)
     with partita.Engine(plan) as engine:
