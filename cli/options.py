@@ -79,7 +79,9 @@ class ModelOptions:
         return [*model_files(self.model), *(Path(x) for x in (self.plan_file, self.samples, *profiles) if x)]
 
     def protect(self, output: Path | None) -> None:
-        if output and output.exists() and any(path.exists() and path.samefile(output) for path in self.files):
+        from partita.graph.files import is_among
+
+        if output and is_among(output, self.files):
             raise typer.BadParameter(f"{output} is one of the inputs. Choose another name.")
 
     def load(self) -> "Graph":

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -34,6 +34,11 @@ def written_whole(path: Path) -> Iterator[Path]:
                 scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_among(path: Path, files: Iterable[Path]) -> bool:
+    """Whether writing to `path` would overwrite one of the files, by whatever name or link."""
+    return path.exists() and any(other.exists() and other.samefile(path) for other in files)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -22,7 +22,9 @@ _log = logging.getLogger("partita")
 class CompiledPlan:
     """Transfers need no stage: they are the `prepare` and `collect` of the segments at their ends."""
 
-    def __init__(self, plan: Plan, lane: Callable[[str], Lane], *, wanted: Callable[[], bool]) -> None:
+    def __init__(
+        self, plan: Plan, lane: Callable[[str], Lane], *, wanted: Callable[[], bool], traced: bool
+    ) -> None:
         """Compile while it is wanted: on each device's own lane, so that they work side by side."""
 
         def compile_on(device: str, segment: Segment) -> Executable:
@@ -30,7 +32,7 @@ class CompiledPlan:
                 raise PartitaError("the engine was closed")
             return plan.devices[device].compile(segment.on(device))
 
-        self.plan, self._lane = plan, lane
+        self.plan, self._lane, self._traced = plan, lane, traced
         self._executables: dict[Segment, list[tuple[str, Lane, Future[Executable]]]] = {}
         for segment in plan.segments:
             self._executables[segment] = []
@@ -75,8 +77,8 @@ class CompiledPlan:
                 Step("dispatch", lane, executable.dispatch),
                 Step("collect", host, executable.collect),
             ]
-            # A phase that only passes the batch on is not worth a trip to another thread.
-            replicas.append(Replica(device, [step for step in steps if not _passes_on(step)]))
+            # A phase that only passes the batch on is not worth a trip to another thread, unless it is traced.
+            replicas.append(Replica(device, [step for step in steps if self._traced or not _passes_on(step)]))
         return Stage(segment.name, _keys(segment.inputs), _keys(segment.outputs), replicas)
 
     def _conversion_stages(self) -> list[Stage]:

@@ -47,7 +47,7 @@ class Executor:
     def __init__(self, plan: Plan, recorder: Recorder, policy: FaultPolicy) -> None:
         self.plan = plan
         """The plan that was compiled last."""
-        self._pipeline, self._policy = Pipeline(recorder), policy
+        self._pipeline, self._policy, self._traced = Pipeline(recorder), policy, recorder.is_traced
         self._devices = {device.name: device for device in plan.request.all_devices}
         self._planner: Lane | None = None
         self._watchdog: Watchdog | None = None
@@ -233,7 +233,9 @@ class Executor:
     def _compile(self, plan: Plan, shapes: InputShapes) -> None:
         while True:
             try:
-                compiled = CompiledPlan(plan, self._lane, wanted=lambda: not self._closed)
+                compiled = CompiledPlan(
+                    plan, self._lane, wanted=lambda: not self._closed, traced=self._traced
+                )
                 break
             except PartitaError as error:
                 if self._closed or not self._is_curable(error):

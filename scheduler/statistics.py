@@ -58,6 +58,10 @@ class Recorder:
         self._batches = 0
         self._first_s, self._last_s = float("inf"), 0.0
 
+    @property
+    def is_traced(self) -> bool:
+        return self._trace is not None
+
     def add_span(self, span: Span) -> None:
         with self._lock:
             self._first_s, self._last_s = min(self._first_s, span.start_s), max(self._last_s, span.end_s)

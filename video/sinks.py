@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from partita.graph.errors import VideoError
-from partita.graph.files import writing, written_whole
+from partita.graph.files import is_among, writing, written_whole
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
 from partita.video.interrupts import Interrupts
@@ -52,7 +52,7 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
             )
             found += [Destination(name, stream) for stream, name in enumerate(names)]
     for item in found:
-        if item.path.exists() and any(other.exists() and item.path.samefile(other) for other in protected):
+        if is_among(item.path, protected):
             raise VideoError(f"The output {item.path} would overwrite an input. Choose another name.")
     return found
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from partita.graph.errors import OutputError
-from partita.graph.files import write_whole
+from partita.graph.files import is_among, write_whole
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
 from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
@@ -43,7 +43,7 @@ def run_record(
     for path, suffix in ((page, ".html"), (trace, ".json")):
         if path:
             check_output(path, [suffix])
-            if path.exists() and any(other.exists() and other.samefile(path) for other in protected):
+            if is_among(path, protected):
                 raise OutputError(f"Cannot write {path}: it is one of the inputs. Choose another name.")
     with chrome_trace(trace) if trace else contextlib.nullcontext() as writer:
         yield RunRecord(page, writer)

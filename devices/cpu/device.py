@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.evaluate import Session, runtime_version
-from partita.graph.ir import Array, Graph
+from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Executable, Offer
+from partita.graph.partition.segment import HOST, Format
 
 
 class CpuDevice(TimedDevice):
@@ -20,6 +21,9 @@ class CpuDevice(TimedDevice):
 
     def offer(self, graph: Graph) -> Offer:
         return self.modelled_offer(graph, Offer())
+
+    def port(self, value: Value) -> Format:
+        return HOST
 
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
         if (threads := threads_a_lane(lanes)) > 1:  # a session's threads serve one call at a time

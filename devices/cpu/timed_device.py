@@ -12,9 +12,9 @@ from typing import Self, TypeAlias
 from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.costs import modelled_s, rewritten, shared_out, timed_part
 from partita.devices.cpu.timing import remembered, time_lanes, trial_inputs
-from partita.graph.ir import Array, Graph
+from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Device, Executable, Offer
-from partita.graph.partition.segment import Group, Segment
+from partita.graph.partition.segment import Format, Group, Segment
 
 Run: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 
@@ -22,6 +22,8 @@ _SHORTEST_TUNED_S = 1e-3  # below this the scheduler's own time decides, which m
 _MOST_LANES = 8
 _ACCELERATOR_LANES = 2  # one batch is copied while the other is computed
 _MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
+# Assumed. A value at a cut crosses a bus, or at least leaves the runtime's blocked layout.
+_TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 _REWRITE_GAIN = 1.03  # less than this may be noise
 
 
@@ -74,6 +76,12 @@ class TimedDevice(Device):
         return min(times_s, key=lambda each: times_s[each] / each.lanes), min(
             times_s, key=times_s.__getitem__
         )
+
+    def port(self, value: Value) -> Format:
+        return Format(memory=self.name)
+
+    def transfer_s(self, nbytes: int) -> float:
+        return _TRANSFER_S + nbytes / _LINK_BYTES_PER_S
 
     def compile(self, segment: Segment) -> Executable:
         with _loading:

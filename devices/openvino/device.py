@@ -11,12 +11,9 @@ from partita.devices.cpu.acceptance import refusals_of
 from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core
 from partita.graph.errors import DeviceError, NodesRejected, brief
-from partita.graph.ir import Array, Graph, Node, Value
+from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Offer
-from partita.graph.partition.segment import Format
 
-# Assumed. Even on the CPU, a value at a cut has to leave OpenVINO's blocked layout.
-_TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 _MISREAD = (
     ("Resize", ["antialias"]),
     ("Resize", ["exclude_outside"]),
@@ -55,12 +52,6 @@ class OpenVinoDevice(TimedDevice):
 
     def offer(self, graph: Graph) -> Offer:
         return self.modelled_offer(graph, refusals_of(graph, self._objection, _known_fault))
-
-    def port(self, value: Value) -> Format:
-        return Format(memory=self.name)
-
-    def transfer_s(self, nbytes: int) -> float:
-        return _TRANSFER_S + nbytes / _LINK_BYTES_PER_S
 
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
         config: dict[str, object] = {**self._config}

@@ -7,16 +7,13 @@ from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.builder import GraphBuilder
 from partita.graph.errors import DeviceError, ModelError, suggestion
 from partita.graph.evaluate import CPU_PROVIDER, Provider, Session, installed_providers, runtime_version
-from partita.graph.ir import Graph, Value
+from partita.graph.ir import Graph
 from partita.graph.partition.device import Offer
-from partita.graph.partition.segment import Format
 
 _SUFFIX = "ExecutionProvider"
 _GPUS = ("CUDA", "ROCM", "MIGraphX", "Dml")
 _ON_THE_HOST = ("CPU", "Dnnl", "Xnnpack", "ACL")
 _OPTIONS = {"CUDA": {"use_tf32": "0"}}  # TF32 has the precision of fp16
-# Assumed. The measured time includes the model's own inputs and outputs, but not the values at a cut.
-_TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 
 
 def providers() -> list[str]:
@@ -60,12 +57,6 @@ class OrtDevice(TimedDevice):
 
     def offer(self, graph: Graph) -> Offer:
         return self.modelled_offer(graph, refusals_of(graph, self._objection))
-
-    def port(self, value: Value) -> Format:
-        return Format(memory=self.name)
-
-    def transfer_s(self, nbytes: int) -> float:
-        return _TRANSFER_S + nbytes / _LINK_BYTES_PER_S
 
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
         threads = threads_a_lane(lanes) if self.shares_host else 1

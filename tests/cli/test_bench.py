@@ -24,7 +24,7 @@ def test_a_devices_work_is_at_least_its_pace():
     devices = [PacedDevice("slow", 0.02, lanes=2), PacedDevice("fast", ops={"Cos"})]
     plan = partita.partition(partita.load(chain((1,), "Sin", "Cos")), devices)
     pipelined = list(bench(plan, made_up_batches(plan.graph), 0))[1]
-    assert sorted(pipelined.work_s) == ["fast", "slow", "source"]
+    assert sorted(pipelined.work_s) == ["fast", "fast host", "slow", "slow host", "source"]
     assert pipelined.work_s["slow"] >= 0.01 and pipelined.fps <= 100
 
 
