@@ -33,12 +33,12 @@ from tests.support.downloads import fetch
 from tests.support.models import real_model
 from tests.support.oracle import onnxruntime
 
-ROUNDS = 9
+ROUNDS = 7
 # The shape, the mean and std, and how many frames make a round.
 MODELS = {
-    "resnet18": ((1, 3, 224, 224), (123.675, 116.28, 103.53), (58.395, 57.12, 57.375), 80),
-    "centerface": ((1, 3, 288, 640), (0, 0, 0), (1, 1, 1), 80),
-    "ocr_det": ((1, 3, 288, 640), (127.5,) * 3, (127.5,) * 3, 60),
+    "resnet18": ((1, 3, 224, 224), (123.675, 116.28, 103.53), (58.395, 57.12, 57.375), 60),
+    "centerface": ((1, 3, 288, 640), (0, 0, 0), (1, 1, 1), 60),
+    "ocr_det": ((1, 3, 288, 640), (127.5,) * 3, (127.5,) * 3, 40),
 }
 Loop = Callable[[], list[np.ndarray]]
 """Goes through the clip, and gives each frame's first output."""

@@ -77,7 +77,7 @@ class CompiledPlan:
                 Step("dispatch", lane, executable.dispatch),
                 Step("collect", host, executable.collect),
             ]
-            # A phase that only passes the batch on is not worth a trip to another thread, unless it is traced.
+            # A phase that only passes the batch on is not worth a trip to its lane, unless it is traced.
             replicas.append(Replica(device, [step for step in steps if self._traced or not _passes_on(step)]))
         return Stage(segment.name, _keys(segment.inputs), _keys(segment.outputs), replicas)
 

@@ -14,7 +14,7 @@ class CpuDevice(TimedDevice):
     name = "cpu"
     shares_host = True
     any_layout = True
-    fuses_scales = False
+    shares_as_rewritten = False  # as the fallback it is not tuned, and gets what others would have fused
 
     def __init__(self) -> None:
         self.version = runtime_version()

@@ -24,6 +24,7 @@ _ACCELERATOR_LANES = 2  # one batch is copied while the other is computed
 _MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
 # Assumed. A value at a cut crosses a bus, or at least leaves the runtime's blocked layout.
 _TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
+_FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each other: nothing decodes beside it
 _REWRITE_GAIN = 1.03  # less than this may be noise
 
 
@@ -34,8 +35,8 @@ class TimedDevice(Device):
     cost_basis = "modelled, from assumed figures"
     rewrites = False
     """Whether it gets graphs as `rewritten` gives them."""
-    fuses_scales = True
-    """Whether the runtime does much the same by itself. That decides each node's share of its time."""
+    shares_as_rewritten = True
+    """Whether its time is shared over the nodes as a rewritten graph's is. Rivals must agree on that."""
     version: str
     """That of the runtime and the hardware. Cached timings hold only as long as it does."""
 
@@ -52,7 +53,7 @@ class TimedDevice(Device):
     def measure(self, graph: Graph, offer: Offer) -> Offer:
         part = timed_part(graph, [group.nodes[0] for group in offer.groups])
         total_s = self._timed_s(part)
-        cost_s = shared_out(total_s, part, self.rewrites or self.fuses_scales) if total_s < math.inf else None
+        cost_s = shared_out(total_s, part, self.shares_as_rewritten) if total_s < math.inf else None
         if cost_s is None:
             return offer
         groups = [Group(group.nodes, cost_s(graph, group.nodes[0])) for group in offer.groups]
@@ -73,9 +74,9 @@ class TimedDevice(Device):
             < self._set(counts[-1], False)._timed_s(part)
         )
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
-        return min(times_s, key=lambda each: times_s[each] / each.lanes), min(
-            times_s, key=times_s.__getitem__
-        )
+        enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
+        busiest = [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
+        return busiest, min(times_s, key=times_s.__getitem__)
 
     def port(self, value: Value) -> Format:
         return Format(memory=self.name)
@@ -96,7 +97,7 @@ class TimedDevice(Device):
 
     def _set(self, lanes: int, rewrites: bool) -> Self:
         changed = copy.copy(self)
-        changed.lanes, changed.rewrites = lanes, rewrites
+        changed.lanes, changed.rewrites, changed.shares_as_rewritten = lanes, rewrites, True
         return changed
 
     def _prepared(self, graph: Graph) -> Graph:

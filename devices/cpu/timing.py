@@ -22,7 +22,7 @@ from partita.graph.files import cache_folder, write_whole
 from partita.graph.ir import Array, Graph, bodies
 
 _VERSION = 1  # of what is measured, and of the files
-_TRIAL_S = 0.25
+_TRIAL_S = 0.4
 _FEWEST_RUNS, _MOST_RUNS = 2, 30
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256

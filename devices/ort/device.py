@@ -6,7 +6,7 @@ from partita.devices.cpu.acceptance import refusals_of
 from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.builder import GraphBuilder
 from partita.graph.errors import DeviceError, ModelError, suggestion
-from partita.graph.evaluate import CPU_PROVIDER, Provider, Session, installed_providers, runtime_version
+from partita.graph.evaluate import Provider, Session, installed_providers, runtime_version
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Offer
 
@@ -46,7 +46,7 @@ class OrtDevice(TimedDevice):
         short = found.removesuffix(_SUFFIX)
         options = _OPTIONS.get(short, {}) | ({"device_id": index[0]} if index else {})
         self.name, self.version, self._provider = name, runtime_version(), Provider(found, options)
-        self.shares_host, self.fuses_scales = short in _ON_THE_HOST, found != CPU_PROVIDER.name
+        self.shares_host = short in _ON_THE_HOST
         b = GraphBuilder()
         trial = b.build(b.op("Conv", b.input("x", (1, 1, 4, 4)), [[[[1.0, 1.0], [1.0, 1.0]]]]))
         if problem := self._objection(trial):

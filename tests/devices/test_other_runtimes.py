@@ -83,3 +83,8 @@ except registry.PartitaError as error:
 def test_what_openvino_computes_otherwise_stays_on_the_cpu(step):
     plan = run_and_compare(chain((1, 4, 8, 4), "Relu", step, opset=18), ["openvino:CPU"])
     assert plan.placement == {"n0": "openvino:CPU", "n1": "cpu"}
+
+
+def test_runtimes_that_share_the_cores_are_not_both_used():
+    plan = partita.partition(partita.load(real_model("centerface")), ["cpu", "openvino:CPU"])
+    assert len(plan.segments) == 1
