@@ -5,7 +5,6 @@ import hashlib
 import json
 import math
 import platform
-import statistics
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -22,8 +21,8 @@ from partita.graph.files import cache_folder, write_whole
 from partita.graph.ir import Array, Graph, bodies
 
 _VERSION = 1  # of what is measured, and of the files
-_TRIAL_S = 0.4
-_FEWEST_RUNS, _MOST_RUNS = 2, 30
+_TRIAL_S = 0.6
+_FEWEST_RUNS, _MOST_RUNS = 3, 30
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
@@ -57,6 +56,7 @@ def trial_inputs(graph: Graph) -> dict[str, Array]:
 def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> float:
     """The time of one call, while every lane is at work.
 
+    That is the lower quartile, since the first calls and other programs only ever add to it.
     A call on one thread counts as its CPU time if that is less, since other programs hardly disturb that.
     """
     marks_s: list[float] = []
@@ -77,7 +77,7 @@ def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) 
     with ThreadPoolExecutor(len(lanes)) as pool:
         times_s = [time_s for lane in pool.map(repeat, lanes) for time_s in lane]
     cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
-    return min(statistics.median_low(times_s), cpu_s if single_threaded and cpu_s else math.inf)
+    return min(sorted(times_s)[len(times_s) // 4], cpu_s if single_threaded and cpu_s else math.inf)
 
 
 def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:
