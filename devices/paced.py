@@ -10,6 +10,9 @@ from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import Group, Segment
 
+# A sleep always ends late, and that comes off the next hold. Time between holds is never made up for.
+_MOST_REPAID = 0.1  # of a hold
+
 
 class PacedDevice(Device):
     """Computes on the host, and holds its lane for `node_s` seconds a node.
@@ -43,11 +46,14 @@ class PacedDevice(Device):
 class _PacedExecutable(HostExecutable):
     def __init__(self, graph: Graph, hold_s: float) -> None:
         super().__init__(graph)
-        self._hold_s = hold_s
+        self._hold_s, self._overslept_s = hold_s, 0.0
 
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
-        end_s = time.perf_counter() + self._hold_s
+        end_s = time.perf_counter() + self._hold_s - self._overslept_s
         outputs = super().dispatch(prepared)
         if (left_s := end_s - time.perf_counter()) > 0:
             time.sleep(left_s)
+        self._overslept_s = (
+            min(time.perf_counter() - end_s, _MOST_REPAID * self._hold_s) if left_s > 0 else 0.0
+        )
         return outputs

@@ -78,7 +78,12 @@ class CompiledPlan:
                 Step("collect", host, executable.collect),
             ]
             # A phase that only passes the batch on is not worth a trip to its lane, unless it is traced.
-            replicas.append(Replica(device, [step for step in steps if self._traced or not _passes_on(step)]))
+            # But finishing a batch takes long enough to be kept off the device's lane.
+            finishes = not segment.outputs.keys().isdisjoint(self.plan.graph.outputs)
+            kept = [
+                x for x in steps if self._traced or not _passes_on(x) or (finishes and x.phase == "collect")
+            ]
+            replicas.append(Replica(device, kept))
         return Stage(segment.name, _keys(segment.inputs), _keys(segment.outputs), replicas)
 
     def _conversion_stages(self) -> list[Stage]:
