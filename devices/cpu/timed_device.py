@@ -2,6 +2,7 @@
 
 import copy
 import math
+import statistics
 import threading
 import weakref
 from abc import abstractmethod
@@ -25,7 +26,10 @@ _MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
 # Assumed. A value at a cut crosses a bus, or at least leaves the runtime's blocked layout.
 _TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 _FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each other: nothing decodes beside it
-_REWRITE_GAIN = 1.03  # less than this may be noise
+_REWRITE_GAIN = 1.02  # less than this may be noise
+_TURNS, _TURN_S = 5, 0.05
+# What a segment costs when lanes fill the cores and the scheduler has to push in. Fitted on a two-core host.
+_CROWDED_LAUNCH_S = 300e-6
 
 
 class TimedDevice(Device):
@@ -69,10 +73,7 @@ class TimedDevice(Device):
             _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
         )
         counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
-        rewrites = rewritten(part) is not part and (
-            _REWRITE_GAIN * self._set(counts[-1], True)._timed_s(part)
-            < self._set(counts[-1], False)._timed_s(part)
-        )
+        rewrites = rewritten(part) is not part and self._rewrite_gain(part, counts[-1]) > _REWRITE_GAIN
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
         enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
         busiest = [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
@@ -98,6 +99,9 @@ class TimedDevice(Device):
     def _set(self, lanes: int, rewrites: bool) -> Self:
         changed = copy.copy(self)
         changed.lanes, changed.rewrites, changed.shares_as_rewritten = lanes, rewrites, True
+        changed.launch_s = (
+            lanes * _CROWDED_LAUNCH_S if self.shares_host and lanes > 1 else type(self).launch_s
+        )
         return changed
 
     def _prepared(self, graph: Graph) -> Graph:
@@ -105,14 +109,27 @@ class TimedDevice(Device):
 
     def _timed_s(self, graph: Graph) -> float:
         """One batch's time on one lane while all are at work, or infinity if the graph cannot be tried."""
+        setting = self.name, self.version, self.lanes, self.rewrites
+        figures = remembered(graph, setting, lambda: [self._trial(graph)()])
+        return figures[0] if figures else math.inf
+
+    def _rewrite_gain(self, graph: Graph, lanes: int) -> float:
+        """The two take short turns, since a machine's speed can drift by more than the gain."""
 
         def measure() -> list[float]:
-            inputs, for_lane = trial_inputs(graph), self.load(self._prepared(graph), self.lanes)
-            lanes = [partial(for_lane(), inputs) for _ in range(self.lanes)]
-            return [time_lanes(lanes, single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1)]
+            plain, changed = (self._set(lanes, rewrites)._trial(graph) for rewrites in (False, True))
+            return [plain(trial_s=_TURN_S) / changed(trial_s=_TURN_S) for _ in range(_TURNS)]
 
-        figures = remembered(graph, (self.name, self.version, self.lanes, self.rewrites), measure)
-        return figures[0] if figures else math.inf
+        return statistics.median(
+            remembered(graph, (self.name, self.version, lanes, "gain"), measure) or [0.0]
+        )
+
+    def _trial(self, graph: Graph) -> Callable[..., float]:
+        inputs, for_lane = trial_inputs(graph), self.load(self._prepared(graph), self.lanes)
+        lanes = [partial(for_lane(), inputs) for _ in range(self.lanes)]
+        return partial(
+            time_lanes, lanes, single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1
+        )
 
 
 def threads_a_lane(lanes: int) -> int:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import platform
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +22,7 @@ from partita.graph.files import cache_folder, write_whole
 from partita.graph.ir import Array, Graph, bodies
 
 _VERSION = 1  # of what is measured, and of the files
-_TRIAL_S = 0.6
+_WARM_UP_RUNS, _WARM_UP_S = 3, 0.3
 _FEWEST_RUNS, _MOST_RUNS = 3, 30
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
@@ -53,10 +54,11 @@ def trial_inputs(graph: Graph) -> dict[str, Array]:
     }
 
 
-def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> float:
+def time_lanes(
+    lanes: Sequence[Callable[[], object]], *, single_threaded: bool, trial_s: float = 0.6
+) -> float:
     """The time of one call, while every lane is at work.
 
-    That is the lower quartile, since the first calls and other programs only ever add to it.
     A call on one thread counts as its CPU time if that is less, since other programs hardly disturb that.
     """
     marks_s: list[float] = []
@@ -64,11 +66,15 @@ def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) 
 
     def repeat(work: Callable[[], object]) -> list[float]:
         try:
-            work()
+            start_s = time.perf_counter()
+            for _ in range(_WARM_UP_RUNS):
+                work()
+                if time.perf_counter() - start_s > min(trial_s, _WARM_UP_S):
+                    break
         finally:
             warm.wait()
         times_s: list[float] = []
-        while len(times_s) < _FEWEST_RUNS or (len(times_s) < _MOST_RUNS and sum(times_s) < _TRIAL_S):
+        while len(times_s) < _FEWEST_RUNS or (len(times_s) < _MOST_RUNS and sum(times_s) < trial_s):
             start_s = time.perf_counter()
             work()
             times_s.append(time.perf_counter() - start_s)
@@ -77,7 +83,7 @@ def time_lanes(lanes: Sequence[Callable[[], object]], *, single_threaded: bool) 
     with ThreadPoolExecutor(len(lanes)) as pool:
         times_s = [time_s for lane in pool.map(repeat, lanes) for time_s in lane]
     cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
-    return min(sorted(times_s)[len(times_s) // 4], cpu_s if single_threaded and cpu_s else math.inf)
+    return min(statistics.median_low(times_s), cpu_s if single_threaded and cpu_s else math.inf)
 
 
 def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:

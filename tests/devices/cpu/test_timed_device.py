@@ -20,6 +20,7 @@ def timings(monkeypatch):
     monkeypatch.setattr(
         CpuDevice, "_timed_s", lambda self, _: table[self.lanes] * table[bool(self.rewrites), "x"]
     )
+    monkeypatch.setattr(CpuDevice, "_rewrite_gain", lambda *_: table[False, "x"] / table[True, "x"])
     return table
 
 
@@ -64,3 +65,9 @@ def test_a_saved_plan_keeps_its_bound_on_latency(timings, tmp_path):
     timings.update({1: 0.010, 2: 0.016, 4: 0.04, (False, "x"): 1, (True, "x"): 1})
     partita.save_plan(partita.partition(partita.load(MODEL), max_latency_s=0.012), tmp_path / "p")
     assert partita.load_plan(tmp_path / "p", partita.load(MODEL)).predicted_latency_s <= 0.012
+
+
+def test_the_gain_of_a_rewrite_is_the_median_of_alternating_turns(monkeypatch):
+    times_s = iter([2, 1, 2, 9, 4, 2, 4, 2, 9, 2])  # the machine slows down, and two turns are disturbed
+    monkeypatch.setattr(timed_device, "time_lanes", lambda *_, **__: next(times_s))
+    assert CpuDevice()._rewrite_gain(partita.load(chain((1, 2, 3, 3), ("Mul", 2.0), ("Add", 1.0))), 1) == 2
