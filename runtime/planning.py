@@ -11,6 +11,7 @@ from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.cpu.timed_device import TimedDevice
 from partita.devices.registry import open_device
+from partita.graph.collector import collector_paused
 from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device
@@ -87,6 +88,7 @@ def open_request(
     return Request(graph, listed, spare, objective, host=Host(usable_cores()))
 
 
+@collector_paused()
 def settle(request: Request, graph: Graph) -> Plan:
     """A request's first plan, with each real device's lanes and rewrites as suit its objective."""
     graph = _with_batch_of_one(graph)

@@ -1,15 +1,14 @@
 """The page: its styles, its scripts and the plan, in one file that asks the network for nothing."""
 
-import contextlib
-import gc
 import html
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.resources import files
 from typing import Protocol
 
+from partita.graph.collector import collector_paused
 from partita.graph.partition.explanation import explain
 from partita.graph.partition.plan import Plan
 from partita.viewer import words
@@ -60,19 +59,7 @@ class Accuracy(Protocol):
     def rejected(self) -> Mapping[str, str]: ...
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large page is a million small objects that all stay alive, and which it would scan over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def html_page(plan: Plan, run: Json | None, accuracy: Accuracy | None) -> str:
     figures = {"version": 1, **_summary(plan), "run": run, "accuracy": accuracy and _accuracy(accuracy)}
     content = json.loads(json.dumps(figures), parse_constant=lambda _: None)  # JSON has no NaN or infinity
