@@ -191,9 +191,16 @@ async def test_closing_the_engine_ends_a_stream_that_waits_for_its_source():
 @pytest.mark.asyncio
 async def test_the_loop_runs_while_a_cancelled_compile_finishes():
     events, compiled = Events(), []
-    device = Probe("a", lambda phase, _: phase == "compile" and compiled.append(events.wait("go")))
+
+    def hook(phase, _):
+        if phase == "compile":
+            events["begun"].set()
+            compiled.append(events.wait("go"))
+
+    device = Probe("a", hook)
     opening = asyncio.create_task(partita.Engine(through(device)).__aenter__())
     await anyio.wait_all_tasks_blocked()
+    events.wait("begun")  # one that is still queued would be skipped
     opening.cancel()
     await anyio.wait_all_tasks_blocked()
     events["go"].set()
