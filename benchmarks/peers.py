@@ -109,7 +109,7 @@ def openvino_queue(name: str, model: onnx.ModelProto) -> Loop:
 
 def ours(name: str, model: onnx.ModelProto, devices: list[str], stack: contextlib.ExitStack) -> Loop:
     plan = partita.partition(partita.load(model), devices)
-    used = (f"{d.name} x{d.lanes}" + ", rewritten" * d.rewrites for d in plan.devices.values())
+    used = (", ".join([f"{d.name} x{d.lanes}", *d.rewrites]) for d in plan.devices.values())
     print(f"  {','.join(devices)} is planned as {' + '.join(used)}")
     engine, [x], first = stack.enter_context(partita.Engine(plan)), plan.graph.inputs, plan.graph.outputs[0]
     return lambda: [outputs[first] for outputs in engine.map({x: tensor} for tensor in inputs(name))]

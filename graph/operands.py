@@ -6,6 +6,14 @@ import numpy as np
 
 from partita.graph.ir import Array, Graph, Node
 
+ELEMENTWISE = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "PRelu", "Where", "Clip"),
+    *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Identity"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Shrink", "Dropout"),
+    *("Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Softplus", "Softsign", "Cast"),
+}
+
 
 def has_constant_weights(graph: Graph, node: Node) -> bool:
     """Whether the first input is computed, and all the others are constants."""

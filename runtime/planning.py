@@ -9,7 +9,7 @@ from typing import get_args
 
 from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
-from partita.devices.cpu.timed_device import TimedDevice
+from partita.devices.cpu.timed_device import TimedDevice, raced
 from partita.devices.registry import open_device
 from partita.graph.collector import collector_paused
 from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
@@ -98,7 +98,7 @@ def settle(request: Request, graph: Graph) -> Plan:
     busiest, soonest = zip(*pairs, strict=True)
     settings = [soonest] if request.objective == "latency" else [busiest]
     settings += [soonest] * (request.max_latency_s is not None and soonest not in settings)
-    requests = [replace(request, devices=devices) for devices in settings]
+    requests = [replace(request, devices=raced(devices)) for devices in settings]
     return min((best_plan(each, graph, gather_offers(each, graph)) for each in requests), key=score)
 
 

@@ -11,12 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from partita.devices.cpu.rewrites import rewritten
 from partita.devices.cpu.timing import remembered, trial_inputs
 from partita.graph.evaluate import kernel_times, runtime_version
 from partita.graph.ir import Graph, Node
-from partita.graph.passes.fold_scales import fold_scales
-from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
-from partita.graph.passes.share_row_products import share_row_products
+from partita.graph.passes.editing import PART
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Assumed figures for a small edge host with all its cores at work, for a model that cannot be tried.
@@ -32,11 +31,6 @@ _STRETCHES, _STRETCH = 8, 125
 def modelled_s(graph: Graph, node: Node) -> float:
     compute_s = multiply_adds(graph, node) / _MULTIPLY_ADDS_PER_S
     return _NODE_S + max(compute_s, bytes_moved(graph, node) / _BYTES_PER_S)
-
-
-def rewritten(graph: Graph) -> Graph:
-    """The graph itself if there is nothing to rewrite."""
-    return share_row_products(fold_scales(rebuild_hard_swish(graph)))
 
 
 def part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
@@ -77,6 +71,9 @@ def _profiled_s(graph: Graph, fused: bool) -> list[float]:
     costs_s = {node: _FUSED_SHARE * modelled_s(graph, node) for node in graph.nodes}
     named = {**graph.producers, **{node.name: node for node in graph.nodes}}
     for (name, op), time_s in kernel_times(rewritten(graph) if fused else graph, trial_inputs(graph)).items():
+        if (origin := named.get(name.partition(PART)[0])) and PART in name:
+            costs_s[origin] += time_s
+            continue
         # A kernel is named after a node or a value, with suffixes. Those that only reorder belong to none.
         while name not in named and (shorter := re.sub(r"^fused |[_/][^_/]*$", "", name, count=1)) != name:
             name = shorter

@@ -1,18 +1,20 @@
 """A real device that another runtime drives. Its costs, its lanes and its rewrites are all measured."""
 
+import contextlib
 import copy
 import math
-import statistics
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Self, TypeAlias
 
 from partita.devices.cpu.cores import usable_cores
-from partita.devices.cpu.costs import modelled_s, rewritten, shared_out, timed_part
-from partita.devices.cpu.timing import remembered, time_lanes, trial_inputs
+from partita.devices.cpu.costs import modelled_s, shared_out, timed_part
+from partita.devices.cpu.rewrites import REWRITES, rewritten
+from partita.devices.cpu.timing import Trial, remembered, trial_inputs
+from partita.graph.errors import PartitaError
 from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
@@ -26,8 +28,7 @@ _MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
 # Assumed. A value at a cut crosses a bus, or at least leaves the runtime's blocked layout.
 _TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 _FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each other: nothing decodes beside it
-_REWRITE_GAIN = 1.02  # less than this may be noise
-_TURNS, _TURN_S = 5, 0.05
+_REWRITE_GAIN = 1.01
 # What a segment costs when lanes fill the cores and the scheduler has to push in. Fitted on a two-core host.
 _CROWDED_LAUNCH_S = 300e-6
 
@@ -37,12 +38,13 @@ class TimedDevice(Device):
 
     launch_s = 30e-6
     cost_basis = "modelled, from assumed figures"
-    rewrites = False
-    """Whether it gets graphs as `rewritten` gives them."""
+    rewrites: tuple[str, ...] = ()
+    """Those that its graphs go through, by name."""
     shares_as_rewritten = True
     """Whether its time is shared over the nodes as a rewritten graph's is. Rivals must agree on that."""
     version: str
     """That of the runtime and the hardware. Cached timings hold only as long as it does."""
+    _rival: "TimedDevice | None" = None
 
     @abstractmethod
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
@@ -73,7 +75,7 @@ class TimedDevice(Device):
             _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
         )
         counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
-        rewrites = rewritten(part) is not part and self._rewrite_gain(part, counts[-1]) > _REWRITE_GAIN
+        rewrites = self._gainful_rewrites(part, counts[-1])
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
         enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
         busiest = [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
@@ -90,46 +92,74 @@ class TimedDevice(Device):
             loaded = _loaded.setdefault((self, segment), _Loaded())
         with loaded.lock:
             if loaded.for_lane is None:
-                graph = self._prepared(segment.graph)
+                graph = rewritten(segment.graph, self.rewrites)
                 loaded.wide = self.load(graph, 1)() if self.shares_host and self.lanes > 1 else None
                 loaded.for_lane = self.load(graph, self.lanes)
         run = loaded.for_lane()
         return _OneLane(run, loaded) if loaded.wide is None else _WideningLane(run, loaded)
 
-    def _set(self, lanes: int, rewrites: bool) -> Self:
+    def _set(self, lanes: int, rewrites: tuple[str, ...]) -> Self:
         changed = copy.copy(self)
         changed.lanes, changed.rewrites, changed.shares_as_rewritten = lanes, rewrites, True
         changed.launch_s = (
             lanes * _CROWDED_LAUNCH_S if self.shares_host and lanes > 1 else type(self).launch_s
         )
+        changed._rival = None
         return changed
 
-    def _prepared(self, graph: Graph) -> Graph:
-        return rewritten(graph) if self.rewrites else graph
+    @property
+    def _setting(self) -> object:
+        return self.name, self.version, self.lanes, self.rewrites
 
     def _timed_s(self, graph: Graph) -> float:
         """One batch's time on one lane while all are at work, or infinity if the graph cannot be tried."""
-        setting = self.name, self.version, self.lanes, self.rewrites
-        figures = remembered(graph, setting, lambda: [self._trial(graph)()])
+        if (rival := self._rival) and (rival_s := rival._timed_s(graph)) < math.inf:
+            settings = self._setting, rival._setting
+            if ratios := remembered(
+                graph, settings, lambda: [self._trial(graph).time_over(rival._trial(graph))]
+            ):
+                return rival_s * ratios[0]
+        figures = remembered(graph, self._setting, lambda: [self._trial(graph).time_s()])
         return figures[0] if figures else math.inf
 
-    def _rewrite_gain(self, graph: Graph, lanes: int) -> float:
-        """The two take short turns, since a machine's speed can drift by more than the gain."""
+    def _gainful_rewrites(self, graph: Graph, lanes: int) -> tuple[str, ...]:
+        """Each is raced against the graph as those that were kept before it have left it."""
+        plain = self._set(lanes, ())
 
-        def measure() -> list[float]:
-            plain, changed = (self._set(lanes, rewrites)._trial(graph) for rewrites in (False, True))
-            return [plain(trial_s=_TURN_S) / changed(trial_s=_TURN_S) for _ in range(_TURNS)]
+        def gains() -> list[float]:
+            found, best, best_trial = dict.fromkeys(REWRITES, 0.0), graph, None
+            for name, rewrite in REWRITES.items():
+                if (changed := rewrite(best)) is not best:
+                    best_trial = best_trial or plain._trial(best)
+                    with contextlib.suppress(PartitaError):  # the runtime does not take that form
+                        found[name] = best_trial.time_over(trial := plain._trial(changed))
+                    if found[name] > _REWRITE_GAIN:
+                        best, best_trial = changed, trial
+            return list(found.values())
 
-        return statistics.median(
-            remembered(graph, (self.name, self.version, lanes, "gain"), measure) or [0.0]
+        found = remembered(graph, (plain._setting, *REWRITES), gains) or ()
+        return tuple(name for name, gain in zip(REWRITES, found, strict=False) if gain > _REWRITE_GAIN)
+
+    def _trial(self, graph: Graph) -> Trial:
+        inputs, for_lane = trial_inputs(graph), self.load(rewritten(graph, self.rewrites), self.lanes)
+        return Trial(
+            [partial(for_lane(), inputs) for _ in range(self.lanes)],
+            single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1,
         )
 
-    def _trial(self, graph: Graph) -> Callable[..., float]:
-        inputs, for_lane = trial_inputs(graph), self.load(self._prepared(graph), self.lanes)
-        lanes = [partial(for_lane(), inputs) for _ in range(self.lanes)]
-        return partial(
-            time_lanes, lanes, single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1
-        )
+
+def raced(devices: Iterable[Device]) -> tuple[Device, ...]:
+    """Have each timed device on the host's cores take turns with the first, so that drift favours none."""
+    result, first = [], None
+    for device in devices:
+        if isinstance(device, TimedDevice) and device.shares_host:
+            if first is None:
+                first = device
+            else:
+                device = copy.copy(device)
+                device._rival = first
+        result.append(device)
+    return tuple(result)
 
 
 def threads_a_lane(lanes: int) -> int:

@@ -21,9 +21,10 @@ from partita.graph.errors import PartitaError
 from partita.graph.files import cache_folder, write_whole
 from partita.graph.ir import Array, Graph, bodies
 
-_VERSION = 1  # of what is measured, and of the files
-_WARM_UP_RUNS, _WARM_UP_S = 3, 0.3
-_FEWEST_RUNS, _MOST_RUNS = 3, 30
+_VERSION = 2  # of what is measured, and of the files
+_WARM_UP_RUNS, _WARM_UP_S = 3, 0.1
+_FEWEST_RUNS, _MOST_RUNS, _TRIAL_S = 3, 30, 0.6
+_MOST_TURNS, _TURN_S, _RACE_S = 15, 0.005, 1.0
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
@@ -54,36 +55,45 @@ def trial_inputs(graph: Graph) -> dict[str, Array]:
     }
 
 
-def time_lanes(
-    lanes: Sequence[Callable[[], object]], *, single_threaded: bool, trial_s: float = 0.6
-) -> float:
-    """The time of one call, while every lane is at work.
+class Trial:
+    """Calls that are timed while all of them, one a lane, are at work. Making it warms them up."""
 
-    A call on one thread counts as its CPU time if that is less, since other programs hardly disturb that.
-    """
-    marks_s: list[float] = []
-    warm = threading.Barrier(len(lanes), lambda: marks_s.append(time.process_time()))
+    def __init__(self, lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> None:
+        self._lanes, self._single_threaded = lanes, single_threaded
+        self._time_s(1, _WARM_UP_RUNS, _WARM_UP_S)
 
-    def repeat(work: Callable[[], object]) -> list[float]:
-        try:
-            start_s = time.perf_counter()
-            for _ in range(_WARM_UP_RUNS):
+    def time_s(self) -> float:
+        """That of one call."""
+        return self._time_s(_FEWEST_RUNS, _MOST_RUNS, _TRIAL_S)
+
+    def time_over(self, other: "Trial") -> float:
+        """The ratio of the two times, from short turns: a machine's speed drifts by more than a gain."""
+        ratios: list[float] = []
+        end_s = time.perf_counter() + _RACE_S
+        while len(ratios) < _FEWEST_RUNS or (len(ratios) < _MOST_TURNS and time.perf_counter() < end_s):
+            order = (other, self) if len(ratios) % 2 else (self, other)
+            times_s = {trial: trial._time_s(1, _MOST_RUNS, _TURN_S) for trial in order}
+            ratios.append(times_s[self] / times_s[other])
+        return statistics.median(ratios)
+
+    def _time_s(self, fewest: int, most: int, enough_s: float) -> float:
+        """A call on one thread counts as its CPU time if that is less: other programs hardly disturb that."""
+        marks_s: list[float] = []
+        together = threading.Barrier(len(self._lanes), lambda: marks_s.append(time.process_time()))
+
+        def repeat(work: Callable[[], object]) -> list[float]:
+            together.wait()
+            times_s: list[float] = []
+            while len(times_s) < fewest or (len(times_s) < most and sum(times_s) < enough_s):
+                start_s = time.perf_counter()
                 work()
-                if time.perf_counter() - start_s > min(trial_s, _WARM_UP_S):
-                    break
-        finally:
-            warm.wait()
-        times_s: list[float] = []
-        while len(times_s) < _FEWEST_RUNS or (len(times_s) < _MOST_RUNS and sum(times_s) < trial_s):
-            start_s = time.perf_counter()
-            work()
-            times_s.append(time.perf_counter() - start_s)
-        return times_s
+                times_s.append(time.perf_counter() - start_s)
+            return times_s
 
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        times_s = [time_s for lane in pool.map(repeat, lanes) for time_s in lane]
-    cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
-    return min(statistics.median_low(times_s), cpu_s if single_threaded and cpu_s else math.inf)
+        with ThreadPoolExecutor(len(self._lanes)) as pool:
+            times_s = [time_s for lane in pool.map(repeat, self._lanes) for time_s in lane]
+        cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
+        return min(statistics.median_low(times_s), cpu_s if self._single_threaded and cpu_s else math.inf)
 
 
 def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:

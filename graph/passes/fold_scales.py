@@ -15,12 +15,12 @@ import numpy as np
 import onnx
 
 from partita.graph.ir import Array, Graph, Node, Value, unique_name
-from partita.graph.operands import channel_affine, is_image_convolution, is_on_images
+from partita.graph.operands import is_image_convolution
+from partita.graph.passes.layers import scales_from
 from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
 from partita.graph.windows import window_of
 
 _NO_EPSILON = (onnx.helper.make_attribute("epsilon", 0.0),)
-_SAFE_RANGE = 1e6  # of a scale or shift, so that the folded weights neither overflow nor vanish
 _NORM_SINCE = 9  # the opset
 
 
@@ -41,7 +41,7 @@ def fold_scales(graph: Graph) -> Graph:
         return conv, weights, constants.get(conv.input(2), np.zeros(len(weights)))
 
     for first in graph.nodes:
-        run, scale, shift = ([], np.ones(1), np.zeros(1)) if first in new else _run_from(graph, first)
+        run, scale, shift = ([], np.ones(1), np.zeros(1)) if first in new else scales_from(graph, first)
         if not run:
             continue
         [source] = graph.variables(first)
@@ -75,17 +75,3 @@ def fold_scales(graph: Graph) -> Graph:
         return graph
     nodes = tuple(filter(None, (new.get(node, node) for node in graph.nodes)))
     return remove_dead_nodes(replace(graph, nodes=nodes, values=values, constants=constants))
-
-
-def _run_from(graph: Graph, first: Node) -> tuple[list[Node], Array, Array]:
-    run: list[Node] = []
-    scale, shift = np.ones(1), np.zeros(1)
-    node: Node | None = first
-    while node and is_on_images(graph, node) and (affine := channel_affine(graph, node)) is not None:
-        with np.errstate(all="ignore"):
-            grown = scale * affine[0], shift * affine[0] + affine[1]
-        if not (np.abs(grown) < _SAFE_RANGE).all() or np.abs(grown[0]).max() < 1 / _SAFE_RANGE:
-            break
-        run.append(node)
-        (scale, shift), node = grown, graph.follower(node)
-    return run, scale, shift

@@ -12,16 +12,10 @@ import numpy as np
 import onnx
 
 from partita.graph.ir import Graph, Node, unique_name
+from partita.graph.operands import ELEMENTWISE
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
-_ELEMENTWISE = {
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "PRelu", "Where", "Clip"),
-    *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Identity"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
-    *("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Shrink", "Dropout"),
-    *("Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Softplus", "Softsign", "Cast"),
-}
 _USUAL_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
 _SOFTMAX_ALONG_ONE_AXIS = 13  # before this opset it flattens all the axes from `axis` on
 
@@ -32,7 +26,7 @@ def layout_free_values(graph: Graph, node: Node) -> tuple[str, ...]:
         return ()
     if node.op == "Transpose":
         names = {TO_NHWC: node.inputs, TO_NCHW: node.outputs}.get(tuple(node.attrs.get("perm", ())), ())
-    elif node.op in _ELEMENTWISE or node.op in _USUAL_AXIS:
+    elif node.op in ELEMENTWISE or node.op in _USUAL_AXIS:
         names = (*(n for n in graph.variables(node) if graph.values[n].shape not in ((), (1,))), *node.writes)
     else:
         return ()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import partita
-from partita.devices.cpu.costs import rewritten
+from partita.devices.cpu.rewrites import rewritten
 from tests.support.graphs import chain, norm, parse, weights
 from tests.support.models import real_model
 from tests.support.oracle import assert_matches, random_inputs, reference
@@ -18,7 +18,10 @@ SWISH = "g (float[1,2,3,3] x) => ({}) <float three = {{3}}, float zero = {{0}}, 
 
 
 def ops_after(model, tolerance=1e-5):
-    graph, inputs = rewritten(partita.load(model)), random_inputs(model)
+    graph, inputs = (
+        rewritten(partita.load(model), ["rebuild_hard_swish", "fold_scales"]),
+        random_inputs(model),
+    )
     assert_matches(reference(graph.to_onnx(), inputs), reference(model, inputs), tolerance)
     return [node.op for node in graph.nodes]
 
@@ -81,18 +84,3 @@ def test_ocr_loses_its_scales_and_keeps_its_answer():
 def test_a_graph_with_nothing_to_rewrite_is_returned_as_it_is():
     graph = partita.load(chain(IMAGE, CONV, ("BatchNormalization", *norm(4)), ("Add", np.ones(IMAGE))))
     assert rewritten(graph) is graph
-
-
-@pytest.mark.parametrize("height", [6, 7])
-@pytest.mark.parametrize("tail", [[], [("BatchNormalization", *norm(256)), "Relu"]], ids=["bare", "norm"])
-def test_a_deep_convolution_shares_products_between_rows(height, tail):
-    deep = ("Conv", weights(256, 264, 3, 3), weights(256), {"pads": [1] * 4})
-    ops = ops_after(chain((2, 264, height, 3), deep, *tail))
-    assert (ops.count("Conv"), "BatchNormalization" in ops) == (9, False)
-
-
-@pytest.mark.parametrize(
-    "window", [{}, {"pads": [1] * 4, "strides": [2, 2]}, {"pads": [1] * 4, "dilations": [2, 1]}]
-)
-def test_other_windows_do_not(window):
-    assert ops_after(chain((1, 256, 6, 3), ("Conv", weights(256, 256, 3, 3), window))) == ["Conv"]

@@ -14,11 +14,9 @@ MODEL = chain((1, 32, 32, 32), LIGHT, "Relu", HEAVY, ("BatchNormalization", *nor
 @pytest.fixture
 def trials(tmp_path, monkeypatch):
     """Counts what is really timed, with a cache of its own."""
-    made, time_lanes = [], timed_device.time_lanes
+    made, trial = [], timing.Trial
     monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(
-        timed_device, "time_lanes", lambda *given, **more: made.append(1) or time_lanes(*given, **more)
-    )
+    monkeypatch.setattr(timed_device, "Trial", lambda *given, **more: made.append(1) or trial(*given, **more))
     return made
 
 

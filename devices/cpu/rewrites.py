@@ -1,0 +1,32 @@
+"""The rewrites that a real device may be given. Each helps some runtimes and models, and slows others."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from partita.graph.ir import Graph
+from partita.graph.passes.compose_convolutions import compose_convolutions
+from partita.graph.passes.convolve_before_upsampling import convolve_before_upsampling
+from partita.graph.passes.convolve_in_tiles import convolve_in_tiles
+from partita.graph.passes.defer_upsampling import defer_upsampling
+from partita.graph.passes.fold_scales import fold_scales
+from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
+from partita.graph.passes.slice_wide_blocks import slice_wide_blocks
+
+REWRITES: Mapping[str, Callable[[Graph], Graph]] = {
+    rewrite.__name__: rewrite
+    for rewrite in (
+        rebuild_hard_swish,  # before its division is folded away
+        fold_scales,
+        compose_convolutions,
+        convolve_before_upsampling,
+        defer_upsampling,
+        slice_wide_blocks,
+        convolve_in_tiles,  # which leaves no convolution for the others to find
+    )
+}
+
+
+def rewritten(graph: Graph, names: Iterable[str] = REWRITES) -> Graph:
+    """The graph itself if there is nothing to rewrite."""
+    for name in names:
+        graph = REWRITES[name](graph)
+    return graph

@@ -1,0 +1,83 @@
+"""What passes that put new nodes in the place of old ones have in common."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from partita.graph.inference import Inference
+from partita.graph.ir import Array, Graph, Node, Value, unique_name
+from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
+
+PART = "/part"
+"""What follows the name of an old node in those of the nodes that stand for it."""
+
+
+class Edit:
+    """Make nodes with `op`, and then have them `stand_for` an old one. What nothing reads any more goes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.values, self._constants = dict(graph.values), dict(graph.constants)
+        self._graph = graph
+        self._inference = Inference(replace(graph, values=self.values, constants=self._constants))
+        self._taken = {*graph.values, *(node.name for node in graph.nodes)}
+        self._made: list[Node] = []
+        self._places: dict[Node, list[Node]] = {}
+        self._origin = ""
+
+    def begin(self, origin: Node) -> None:
+        """New nodes are named after `origin`, so that a profile charges their time to it."""
+        self._origin = origin.name
+
+    def op(self, op: str, /, *inputs: str | Array, **attributes: Any) -> str:
+        """An input is a value's name or a constant's data."""
+        return self.like(Node("", op, (), ()), *inputs, **attributes)
+
+    def like(self, node: Node, /, *inputs: str | Array, **changed: Any) -> str:
+        """The same op on other inputs, with the same attributes but for those that are `changed`."""
+        names = tuple(x if isinstance(x, str) else self._constant(x) for x in inputs)
+        attributes = (
+            *(item for item in node.attributes if item.name not in changed),
+            *(onnx.helper.make_attribute(*item) for item in changed.items()),
+        )
+        name = self._name()
+        self._made.append(made := Node(name, node.op, names, (name,), attributes))
+        [self.values[name]] = self._inference.outputs(made)
+        return name
+
+    def repeat(self, activation: Sequence[Node], x: str) -> str:
+        """Apply nodes that make a function of one value to another value."""
+        names = dict.fromkeys(self._graph.variables(activation[0]), x) if activation else {}
+        for node in activation:
+            x = names[node.outputs[0]] = self.like(node, *(names.get(name, name) for name in node.inputs))
+        return x
+
+    def reshape(self, name: str, *shape: int) -> str:
+        return self.op("Reshape", name, np.array(shape))
+
+    def stand_for(self, node: Node) -> None:
+        """The nodes made since the last call take this one's place, and the last of them gives its output."""
+        *others, last = self._made
+        self._places[node], self._made = [*others, replace(last, outputs=node.outputs)], []
+
+    def done(self) -> Graph:
+        """The graph itself if nothing was changed."""
+        if not self._places:
+            return self._graph
+        nodes = tuple(new for node in self._graph.nodes for new in self._places.get(node, [node]))
+        return remove_dead_nodes(
+            replace(self._graph, nodes=nodes, values=self.values, constants=self._constants)
+        )
+
+    def _name(self) -> str:
+        return unique_name(self._origin + PART, self._taken)
+
+    def _constant(self, data: Array) -> str:
+        name = self._name()
+        self._constants[name] = np.asarray(
+            data, np.float32 if data.dtype.kind == "f" else np.int64, order="C"
+        )
+        self.values[name] = Value.of(name, self._constants[name])
+        return name
