@@ -1,6 +1,6 @@
 """The sliding window of a 2-D convolution or pooling node, with `auto_pad` resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from partita.graph.ir import Graph, Node
 
@@ -41,11 +41,12 @@ def window_of(graph: Graph, node: Node) -> Window:
     if mode.startswith("SAME") or "output_shape" in attrs:
         coarse, fine = (source, result) if node.op == "ConvTranspose" else (result, source)
         extra = attrs.get("output_padding", (0, 0))
-        totals = [
-            max(0, (coarse[i] - 1) * bare.strides[i] + bare.span(i) + extra[i] - fine[i]) for i in (0, 1)
-        ]
-        top, left = (total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals)
-        bottom, right = totals[0] - top, totals[1] - left
+        totals = [(coarse[i] - 1) * bare.strides[i] + bare.span(i) + extra[i] - fine[i] for i in (0, 1)]
+        if node.op == "ConvTranspose":
+            totals = [max(0, total) for total in totals]
+        # Where long strides leave pixels over, onnxruntime skips half of them first: a negative padding.
+        top, left = (int((total + (mode != "SAME_UPPER")) / 2) for total in totals)
+        bottom, right = max(0, totals[0] - top), max(0, totals[1] - left)
     else:
         top, left, bottom, right = (0, 0, 0, 0) if mode == "VALID" else attrs.get("pads", (0, 0, 0, 0))
     return Window(bare.kernel, bare.strides, (top, left), (bottom, right), bare.dilations)
@@ -61,3 +62,11 @@ def gives_output(graph: Graph, node: Node, window: Window) -> bool:
         if whole != result[axis]:
             return False
     return True
+
+
+def made_whole(graph: Graph, node: Node, window: Window) -> Window:
+    """A pooling node's window, with as much more padding as makes ceil_mode's partial windows whole."""
+    source, result = (graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
+    reach = [(result[i] - 1) * window.strides[i] + window.span(i) - source[i] for i in (0, 1)]
+    bottom, right = (max(window.after[i], reach[i] - window.before[i]) for i in (0, 1))
+    return replace(window, after=(bottom, right))

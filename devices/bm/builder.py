@@ -11,13 +11,14 @@ from partita.devices.bm.check import Trial
 from partita.devices.bm.compiler import Bmodel, Fault, compile_bmodel, key_of
 from partita.devices.bm.executable import BmodelExecutable
 from partita.devices.bm.faults import find_faults
-from partita.devices.bm.module import Module, part_of
+from partita.devices.bm.module import Module
 from partita.devices.bm.targets import Target
 from partita.devices.bm.worker import Worker, WorkerFailed
 from partita.devices.cpu.device import HostExecutable
 from partita.graph.errors import DeviceError, NodesRejected
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Executable
+from partita.graph.parts import part_of
 
 # How the simulator ends on a command that it cannot carry out.
 _CRASHES = (255, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE)
@@ -99,7 +100,7 @@ class Builder:
         trial = Trial(graph) if self.check else None
 
         def attempt(run: range) -> str | None:
-            module = Module(part_of(graph, run), self.target)
+            module = Module(part_of(graph, graph.nodes[run.start : run.stop]), self.target)
             try:
                 if module.outputs:
                     self._load(module, compile_bmodel(module, self._stop)[0], trial).close()

@@ -6,7 +6,7 @@ import re
 from partita.devices.bm import cost, libraries
 from partita.devices.bm.bridges import bridge
 from partita.devices.bm.builder import Builder
-from partita.devices.bm.emulator import RoundingExecutable
+from partita.devices.bm.emulator import RoundingExecutable, require_f16_weights
 from partita.devices.bm.overflow import OverflowWatch
 from partita.devices.bm.subgraph import Subgraph
 from partita.devices.bm.targets import CHIP_IDS, PRECISIONS, Target
@@ -62,6 +62,8 @@ class BmDevice(Device):
         def groups_from(node: Node) -> list[Group]:
             net = Subgraph(graph, graph.variables(node), self.target)
             bridge(net, node)
+            if self.target.precision == "f16":
+                require_f16_weights(graph, node)
             return [Group((node,), cost.layers_s(net.layers, self.target))]
 
         return Offer.collect(graph, groups_from)

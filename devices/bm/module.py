@@ -102,10 +102,3 @@ def _attribute(value: Attribute) -> str:
             return f"{value.value} : si32"
         case _:
             return str(list(map(int, value)))
-
-
-def part_of(graph: Graph, run: range) -> Graph:
-    """A run of a graph's nodes, whose outputs are what the rest of the graph needs of them."""
-    nodes = graph.nodes[run.start : run.stop]
-    wanted = {*graph.outputs, *(name for node in graph.nodes[run.stop :] for name in node.reads)}
-    return graph.subgraph(nodes, (name for node in nodes for name in node.writes if name in wanted))

@@ -4,13 +4,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from partita.devices.bm.emulator import RoundingExecutable
+from partita.devices.bm.emulator import LARGEST_F16, RoundingExecutable
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Executable
-
-_LARGEST = float(np.finfo(np.float16).max)
 
 
 class OverflowWatch(Executable):
@@ -32,7 +28,9 @@ class OverflowWatch(Executable):
     def collect(self, finished: tuple[Mapping[str, Array], Any]) -> Mapping[str, Array]:
         inputs, outputs = finished[0], self._executable.collect(finished[1])
         arrays = (*inputs.values(), *outputs.values())
-        if self._suspect or not all(array.min() > -_LARGEST and array.max() < _LARGEST for array in arrays):
+        if self._suspect or not all(
+            array.min() > -LARGEST_F16 and array.max() < LARGEST_F16 for array in arrays
+        ):
             self._emulator.dispatch(inputs)
             self._suspect = False
         return outputs

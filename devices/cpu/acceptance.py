@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Hashable
 
-from partita.devices.cpu.costs import part_of
 from partita.graph.ir import Graph, Node
 from partita.graph.partition.device import Offer, Refusal, require_static_float32
 from partita.graph.partition.segment import Group
+from partita.graph.parts import part_of
 
 
 def refusals_of(
     graph: Graph,
     objection: Callable[[Graph], str | None],
-    known_fault: Callable[[Node], str | None] = lambda _: None,
+    known_fault: Callable[[Graph, Node], str | None] = lambda *_: None,
 ) -> Offer:
     """An offer with no groups. `objection` says why the runtime does not take all of a graph, if it does not.
 
@@ -21,7 +21,7 @@ def refusals_of(
 
     def static(node: Node) -> list[Group]:
         require_static_float32(graph, node)
-        if reason := known_fault(node):
+        if reason := known_fault(graph, node):
             raise Refusal(reason)
         return []
 

@@ -15,6 +15,7 @@ from partita.devices.cpu.rewrites import rewritten
 from partita.devices.cpu.timing import remembered, trial_inputs
 from partita.graph.evaluate import kernel_times, runtime_version
 from partita.graph.ir import Graph, Node
+from partita.graph.parts import part_of
 from partita.graph.passes.editing import PART
 from partita.graph.work import bytes_moved, multiply_adds
 
@@ -31,15 +32,6 @@ _STRETCHES, _STRETCH = 8, 125
 def modelled_s(graph: Graph, node: Node) -> float:
     compute_s = multiply_adds(graph, node) / _MULTIPLY_ADDS_PER_S
     return _NODE_S + max(compute_s, bytes_moved(graph, node) / _BYTES_PER_S)
-
-
-def part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
-    """Some nodes as a model, which gives whatever the rest of the graph needs from them."""
-    inside = set(nodes)
-    names = (name for node in nodes for name in node.writes)
-    return graph.subgraph(
-        nodes, (n for n in names if n in graph.outputs or not inside.issuperset(graph.consumers[n]))
-    )
 
 
 def timed_part(graph: Graph, nodes: Sequence[Node]) -> Graph:

@@ -11,7 +11,7 @@ from partita.devices.fpga.launches import Activation, ActivationCode, Kernel
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.operands import channel_affine, has_constant_weights, reduced_axes
 from partita.graph.partition.device import Refusal, require_static_float32
-from partita.graph.windows import gives_output, window_of
+from partita.graph.windows import gives_output, made_whole, window_of
 
 Engine = Literal["conv", "fc", "deconv", "depthwise", "max", "average", "sum", "bypass"]
 Padding = tuple[int, int, int, int]
@@ -114,10 +114,7 @@ def _window(graph: Graph, node: Node) -> tuple[Kernel, Padding]:
     if min(window.pads) < 0:
         raise Refusal(f"padding cannot be negative, and this has {window.pads}")
     if node.op == "MaxPool":  # padding never wins, so more of it makes ceil_mode's partial windows whole
-        source, result = (graph.values[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
-        reach = [(result[i] - 1) * window.strides[i] + window.kernel[i] - source[i] for i in (0, 1)]
-        bottom, right = (max(window.after[i], reach[i] - window.before[i]) for i in (0, 1))
-        window = replace(window, after=(bottom, right))
+        window = made_whole(graph, node, window)
     if node.op != "ConvTranspose" and not gives_output(graph, node, window):
         raise Refusal("only whole windows are computed, and this needs partial ones (ceil_mode)")
     top, left, bottom, right = window.pads

@@ -26,6 +26,10 @@ NMS = parse(
 BOXES = np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
 CASES = {
     "diamond": (diamond(), None),
+    "strides that skip the edge": (
+        chain((1, 1, 8, 8), ("Conv", weights(1, 1, 1, 1), {**SAME, "strides": [4, 4]})),
+        None,
+    ),
     "fan-out": (fan_out(), None),
     "flatten": (chain(IMAGE, "Relu", "Flatten", ("Mul", np.arange(60.0))), None),
     "softmax": (chain(IMAGE, "Relu", ("Softmax", {"axis": 1})), None),

@@ -110,3 +110,13 @@ def test_an_overflow_on_any_replica_moves_its_node():
     with partita.Engine(plan) as engine:
         found = [outputs["n0"].max() for outputs in engine.map([filled(4e4, (1, 2, 99, 99))] * 6)]
     assert (found, engine.plan.placement) == ([36e4] * 6, {"n0": "cpu"})
+
+
+@pytest.mark.parametrize(
+    ("step", "home"),
+    [(("Div", 1e5), "cpu"), (("Clip", -3e38, 3e38), "bm"), (("Resize", "", [1.0, 1, 1 / 3, 1 / 3]), "bm")],
+    ids=["a weight that overflows", "a bound that does", "a scale that rounds"],
+)
+def test_constants_that_f16_cannot_hold_do_not_change_the_answer(step, home):
+    plan = run_and_compare(chain((1, 1, 48, 48), step), ["bm:emu:bm1684x:f16"], 2e-3)
+    assert plan.placement["n0"].startswith(home)

@@ -1,18 +1,18 @@
 """Bridges for convolution and pooling."""
 
-from dataclasses import replace
-
 from partita.devices.bm.bridges.registry import constant, register_bridge
 from partita.devices.bm.subgraph import Attribute, Subgraph
 from partita.graph.ir import Node
 from partita.graph.partition.device import Refusal
-from partita.graph.windows import Window, gives_output, window_of
+from partita.graph.windows import Window, gives_output, made_whole, window_of
 
 
 def _window(net: Subgraph, node: Node) -> Window:
     if (rank := len(net.dims(node.inputs[0]))) != 4:
         raise Refusal(f"only windows over 4-D images are bridged, and this input is {rank}-D")
-    return window_of(net.graph, node)
+    if min((window := window_of(net.graph, node)).pads) < 0:
+        raise Refusal(f"padding cannot be negative, and this has {window.pads}")
+    return window
 
 
 def _geometry(window: Window) -> dict[str, Attribute]:
@@ -55,12 +55,7 @@ def pooling(net: Subgraph, node: Node) -> None:
         raise Refusal("pooling is bridged with no dilation")
     counts_padding = bool(node.attrs.get("count_include_pad")) and any(window.pads)
     if not gives_output(net.graph, node, window):  # ceil_mode: the last windows hang over the edge
-        source, result = net.dims(node.inputs[0])[2:], net.dims(node.outputs[0])[2:]
-        bottom, right = (
-            max(0, (result[i] - 1) * window.strides[i] + window.kernel[i] - window.before[i] - source[i])
-            for i in (0, 1)
-        )
-        window = replace(window, after=(bottom, right))
+        window = made_whole(net.graph, node, window)
         if counts_padding:
             raise Refusal("an average is bridged with ceil_mode or with counted padding, not both")
     if any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True)):
