@@ -94,10 +94,13 @@ def settle(request: Request, graph: Graph) -> Plan:
     graph = _with_batch_of_one(graph)
     if graph.input_shapes is None:
         return _provisional(request, graph)
-    pairs = [d.tuned(graph) if isinstance(d, TimedDevice) else (d, d) for d in request.devices]
-    busiest, soonest = zip(*pairs, strict=True)
-    settings = [soonest] if request.objective == "latency" else [busiest]
-    settings += [soonest] * (request.max_latency_s is not None and soonest not in settings)
+    aims = [request.objective == "latency"]
+    if request.max_latency_s and not aims[0] and any(isinstance(d, TimedDevice) for d in request.devices):
+        aims.append(True)
+    settings = (
+        [d.tuned(graph, soonest=aim) if isinstance(d, TimedDevice) else d for d in request.devices]
+        for aim in aims
+    )
     requests = [replace(request, devices=raced(devices)) for devices in settings]
     return min((best_plan(each, graph, gather_offers(each, graph)) for each in requests), key=score)
 

@@ -65,21 +65,22 @@ class TimedDevice(Device):
         groups = [Group(group.nodes, cost_s(graph, group.nodes[0])) for group in offer.groups]
         return Offer(groups, offer.refusals, offer.undecided, measured=True)
 
-    def tuned(self, graph: Graph) -> tuple[Self, Self]:
-        """The device as it measures the most batches a second, and as it is done soonest with one."""
+    def tuned(self, graph: Graph, *, soonest: bool) -> Self:
+        """The device as it is done soonest with one batch, or else as it measures the most a second."""
         part = timed_part(graph, [group.nodes[0] for group in self.offer(graph).groups])
         if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S:
-            return self, self
+            return self
         weight_bytes, cores = sum(array.nbytes for array in graph.constants.values()), usable_cores()
         most = min(
             _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
         )
         counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
-        rewrites = self._gainful_rewrites(part, counts[-1])
+        rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1])
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
+        if soonest:
+            return min(times_s, key=times_s.__getitem__)
         enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
-        busiest = [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
-        return busiest, min(times_s, key=times_s.__getitem__)
+        return [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
 
     def port(self, value: Value) -> Format:
         return Format(memory=self.name)
