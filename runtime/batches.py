@@ -1,6 +1,7 @@
 """Checking a caller's batch against the model's inputs."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
 
 def _checked(value: Value, given: Array, copy: bool | None) -> Array:
     if value.dtype is None:
-        return given  # a sequence or an optional, which onnxruntime checks
+        return deepcopy(given) if copy else given  # a sequence or an optional, which onnxruntime checks
     try:
         array = np.array(given, order="C", copy=copy)
     except (ValueError, TypeError) as error:

@@ -5,7 +5,8 @@ device. It runs on a lane of its own. A batch keeps the compiled plan that it st
 drain first, and a plan that has been replaced is closed when its last batch is done.
 
 A flight is one try at a batch. Whoever removes it from `_flights`, its last stage or the watchdog, decides
-its outcome, so a hung call that returns after all cannot give a result twice.
+its outcome, so a hung call that returns after all cannot give a result twice. A further try takes the
+next float as its number, so that it keeps its place in line, and its batch's number in a trace.
 """
 
 import itertools
@@ -75,7 +76,7 @@ class Executor:
         return self._started
 
     def submit(self, batch: object, future: Future[Arrays]) -> None:
-        self._launch(accept_batch(self.plan.request.graph, batch), future)
+        self._launch(accept_batch(self.plan.request.graph, batch), future, next(self._numbers))
 
     def close(self) -> None:
         """Drop the batches in flight and free the devices. A call that will not end is abandoned."""
@@ -118,15 +119,15 @@ class Executor:
             else:
                 lane.close(0 if lane in hung else _FREEING_S)
 
-    def _launch(self, inputs: Arrays, future: Future[Arrays]) -> None:
+    def _launch(self, inputs: Arrays, future: Future[Arrays], number: float) -> None:
         shapes = self._shapes_of(inputs)
         with self._state:
             if self._closed or shapes not in self._compiled:
-                self._plan_later(partial(self._compile_for, shapes), inputs, future)
+                self._plan_later(partial(self._compile_for, shapes), inputs, future, number)
                 return
             compiled = self._compiled[shapes] = self._compiled.pop(shapes)
             self._running[compiled] += 1
-            self._flights[number := next(self._numbers)] = compiled, inputs, future
+            self._flights[number] = compiled, inputs, future
         self._pipeline.submit(
             number,
             compiled.program,
@@ -135,7 +136,7 @@ class Executor:
             done=partial(self._finish, compiled, number),
         )
 
-    def _finish(self, compiled: CompiledPlan, number: int, outcome: Tensors | BaseException) -> None:
+    def _finish(self, compiled: CompiledPlan, number: float, outcome: Tensors | BaseException) -> None:
         with self._state:
             self._running[compiled] -= 1
             if not self._running[compiled]:
@@ -153,7 +154,7 @@ class Executor:
             settle(future, compiled.outputs(outcome))
         elif self._is_curable(outcome):
             self._plan_later(
-                partial(self._replace, compiled, self._shapes_of(inputs), outcome), inputs, future
+                partial(self._replace, compiled, self._shapes_of(inputs), outcome), inputs, future, number
             )
         else:
             settle(future, outcome)
@@ -172,14 +173,16 @@ class Executor:
             isinstance(error, DeviceFailure) and self._policy.takes_out(error.device)
         )
 
-    def _plan_later(self, change: Callable[[], None], inputs: Arrays, future: Future[Arrays]) -> None:
+    def _plan_later(
+        self, change: Callable[[], None], inputs: Arrays, future: Future[Arrays], number: float
+    ) -> None:
         """Have the planner's lane make a change, and then start the batch afresh."""
 
         def retry() -> None:
             if not (self._closed or future.done()):
                 change()
             if not future.done():
-                self._launch(inputs, future)
+                self._launch(inputs, future, math.nextafter(number, math.inf))
 
         self._change(retry, future)
 

@@ -81,7 +81,7 @@ class Program:
 
 @dataclass(eq=False)
 class _Batch:
-    number: int
+    number: float
     program: Program
     wanted: Callable[[], bool]
     done: Callable[[Tensors | BaseException], None]
@@ -97,11 +97,11 @@ class Pipeline:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._lock = threading.Lock()
-        self._calls: dict[Lane, tuple[float, int, Stage, Replica, Step]] = {}  # under way, and since when
+        self._calls: dict[Lane, tuple[float, float, Stage, Replica, Step]] = {}  # under way, and since when
 
     def submit(
         self,
-        number: int,
+        number: float,
         program: Program,
         inputs: Tensors,
         wanted: Callable[[], bool],
@@ -168,7 +168,7 @@ class Pipeline:
                     del self._calls[step.lane]
                 end_s = time.perf_counter()
                 span = Span(
-                    batch.number, stage.name, replica.device, step.lane.name, step.phase, start_s, end_s
+                    int(batch.number), stage.name, replica.device, step.lane.name, step.phase, start_s, end_s
                 )
                 self._record(batch, span)
                 if index + 1 < len(replica.steps):

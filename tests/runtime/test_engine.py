@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices import Format, PacedDevice
-from tests.support.graphs import chain, random_dags
+from partita.runtime.batches import accept_batch
+from tests.support.graphs import chain, parse, random_dags
 from tests.support.oracle import assert_matches, random_inputs, reference, run_and_compare
 from tests.support.probe import Probe, batch, number_of, through
 
@@ -102,3 +103,11 @@ def test_misuse_is_explained():
         next(engine.map(batch(0)))
     with pytest.raises(partita.PartitaError, match="closed"):
         engine.run(batch(0))
+
+
+def test_a_source_may_refill_a_sequence():
+    model = parse("g (seq(float[1]) x) => (y) { y = ConcatFromSequence<axis = 0>(x) }")
+    items = [np.zeros(1, np.float32)]
+    kept = accept_batch(partita.load(model), {"x": items})
+    items[0][:] = 1
+    assert kept["x"][0].tolist() == [0]

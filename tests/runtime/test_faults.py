@@ -177,3 +177,12 @@ def test_fallback_overrides_a_saved_plan(tmp_path):
     with partita.Engine(saved, **FALLBACK) as engine:
         assert numbers(engine, 6) == list(range(6))
     assert engine.plan.placement == {"n0": "a", "n1": "a"}
+
+
+def test_a_batch_that_runs_again_keeps_its_number_in_the_trace():
+    spans = []
+    with partita.Engine(
+        through(Probe("a", failing_at("dispatch", 0))), trace=spans.append, **FALLBACK
+    ) as engine:
+        assert numbers(engine, 6) == list(range(6))
+    assert {span.batch for span in spans} == set(range(6))
