@@ -18,14 +18,13 @@ def bench(
     """Time a model: serial, pipelined, and on each device alone."""
     from partita.cli.bench_report import print_timings
     from partita.video import bench as timing
-    from partita.video.flow import Flow
     from partita.video.frame_time import frame_s
-    from partita.video.job import Job
+    from partita.video.samples import sampling_job
 
     if source is None:
         plan = options.partition(options.load())
         batches = timing.made_up_batches(plan.graph)
     else:
-        job = Job(options.load(), [source], options.frame_options.settings(options.model), Flow(retries=0))
+        job = sampling_job(options.load(), source, options.settings)
         plan, batches = options.partition(job.graph, frame_s(job)), timing.looped_batches(job)
     print_timings(console(stderr=False), list(timing.bench(plan, batches, seconds)))

@@ -6,11 +6,13 @@ from rich.console import Console
 
 from partita.cli.tables import milliseconds, print_table
 from partita.video.bench import SOURCE, Timing
+from partita.viewer.words import rate_unit
 
 
 def print_timings(console: Console, timings: Sequence[Timing]) -> None:
     serial, pipelined, *_ = timings
-    columns = ["run", ">measured frames/s", ">of serial", ">modelled frames/s", "devices"]
+    unit = rate_unit(pipelined.plan)
+    columns = ["run", f">measured {unit}", ">of serial", f">modelled {unit}", "devices"]
     rows = [
         (
             item.name,
@@ -25,7 +27,7 @@ def print_timings(console: Console, timings: Sequence[Timing]) -> None:
     work = [
         (_named(name), milliseconds(x), f"{x * pipelined.fps:.0%}") for name, x in pipelined.work_s.items()
     ]
-    print_table(console, "Pipelined, for each frame", ["resource", ">measured ms", ">busy"], work)
+    print_table(console, "Pipelined, for each batch", ["resource", ">measured ms", ">busy"], work)
     console.print(f"\nThe measured bottleneck is {_named(pipelined.bottleneck)}.", style="bold")
     simulated = {name: None for item in timings for name, d in item.plan.devices.items() if d.simulation}
     if simulated:

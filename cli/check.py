@@ -27,15 +27,17 @@ def check(
 ) -> None:
     """Compare a plan's outputs and layers with fp32."""
     from partita.cli.check_report import LayerDump, accuracy_json, print_accuracy
+    from partita.video.frame_time import frame_s
+    from partita.video.samples import sample_batches, sampling_job
     from partita.viewer.formats import check_output
 
     if report:
-        options.protect(report)
         check_output(report, [".html"])
-    graph, batches = options.sampled(options.load(), source, frames)
     if options.min_cosine is not None and options.samples is None:
         options = replace(options, samples=source)
-    plan = options.partition(graph)
+    job = sampling_job(options.load(report), source, options.settings)
+    batches = sample_batches(job, frames)
+    plan = options.partition(job.graph, frame_s(job))
     accuracy = partita.check(plan, batches, on_layers=LayerDump(dump) if dump else None)
     if as_json:
         print(accuracy_json(accuracy))

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,7 +18,7 @@ from partita.cli.frame_options import FrameOptions
 if TYPE_CHECKING:
     from partita import Graph, Plan
     from partita.devices import Device
-    from partita.graph.ir import Array
+    from partita.video import Settings
 
 _SAMPLES = 16
 
@@ -72,19 +73,33 @@ class ModelOptions:
 
     @property
     def files(self) -> list[Path]:
-        """What these options read, and so no output may overwrite."""
-        from partita.graph.importing.paddle import model_files
+        """What these options read beside the model, and so no output may overwrite."""
+        profiles = [name for name in self.device_names if name.lower().endswith(".toml")]
+        settings = self.frame_options.config, self.model.parent / f"{self.model.stem}.toml"
+        return [Path(x) for x in (self.plan_file, self.samples, *settings, *profiles) if x]
 
-        profiles = [name for name in self._device_names if name.lower().endswith(".toml")]
-        return [*model_files(self.model), *(Path(x) for x in (self.plan_file, self.samples, *profiles) if x)]
+    @property
+    def device_names(self) -> list[str]:
+        return [name.strip() for name in (self.devices or "").split(",") if name.strip()]
 
-    def protect(self, output: Path | None) -> None:
-        from partita.graph.files import is_among
+    @cached_property
+    def settings(self) -> "Settings":
+        return self.frame_options.settings(self.model)
 
-        if output and is_among(output, self.files):
-            raise typer.BadParameter(f"{output} is one of the inputs. Choose another name.")
+    def load(self, output: Path | None = None) -> "Graph":
+        """Wrong usage is refused here, before any work, and so is an `output` that is one of the inputs."""
+        from partita.graph.files import refuse_overwriting
+        from partita.video.sources.urls import without_secrets
 
-    def load(self) -> "Graph":
+        if (shown := without_secrets(str(self.model))) != str(self.model) and not self.model.exists():
+            raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
+        self._demands()
+        graph = self._graph()
+        if output:
+            refuse_overwriting(output, [*graph.files, *self.files])
+        return graph
+
+    def _graph(self) -> "Graph":
         from partita.graph.errors import ModelError
         from partita.graph.partition.plan_file import read_plan
 
@@ -100,44 +115,49 @@ class ModelOptions:
         saved.check_model(graph)
         return graph
 
-    def sampled(self, graph: "Graph", source: str, most: int) -> tuple["Graph", list[dict[str, "Array"]]]:
-        from partita.video.samples import sample_batches
-
-        return sample_batches(graph, source, self.frame_options.settings(self.model), most)
-
     def partition(self, graph: "Graph", frame_s: float = 0.0) -> "Plan":
         from partita.cli.plan_report import budget_summary
         from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
             return self._saved_plan(graph, self.plan_file)
+        samples = None
+        if self.samples:
+            from partita.video.samples import sample_batches, sampling_job
+
+            job = sampling_job(graph, self.samples, self.settings)
+            graph, samples = job.graph, sample_batches(job, _SAMPLES)
+        plan = partita.partition(
+            graph,
+            self._opened(self.device_names) if self.devices is not None else usual_devices(self.bmodel_check),
+            fallback=self.fallback,
+            objective=self.objective.value,
+            samples=samples,
+            frame_s=frame_s,
+            **self._demands(),
+        )
+        if plan.budget:
+            say(budget_summary(plan, plan.budget))
+        return plan
+
+    def _demands(self) -> dict[str, Any]:
+        """What the search is to hold to, as `partition` takes it."""
+        if self.plan_file and (self.pin or self.max_latency or self.min_cosine is not None):
+            raise typer.BadParameter(
+                "A saved plan is run as it is. Give --pin, --max-latency and --min-cosine when you make it.",
+                param_hint="--plan",
+            )
         if (self.min_cosine is None) != (self.samples is None):
             raise typer.BadParameter("--min-cosine and --samples go together.")
         if self.min_cosine is not None and not 0 < self.min_cosine <= 1:
             raise typer.BadParameter(
                 "A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine"
             )
-        graph, samples = self.sampled(graph, self.samples, _SAMPLES) if self.samples else (graph, None)
-        plan = partita.partition(
-            graph,
-            self._opened(self._device_names)
-            if self.devices is not None
-            else usual_devices(self.bmodel_check),
-            fallback=self.fallback,
-            objective=self.objective.value,
-            pin=_pairs(self.pin, "--pin", "layer4.*=bm:sim"),
-            max_latency_s=None if self.max_latency is None else _seconds(self.max_latency),
-            min_cosine=self.min_cosine,
-            samples=samples,
-            frame_s=frame_s,
-        )
-        if plan.budget:
-            say(budget_summary(plan, plan.budget))
-        return plan
-
-    @property
-    def _device_names(self) -> list[str]:
-        return [name.strip() for name in (self.devices or "").split(",") if name.strip()]
+        return {
+            "pin": _pairs(self.pin, "--pin", "layer4.*=bm:sim"),
+            "max_latency_s": None if self.max_latency is None else _seconds(self.max_latency),
+            "min_cosine": self.min_cosine,
+        }
 
     def _opened(self, names: Iterable[str]) -> list["Device"]:
         from partita.devices.registry import open_device
@@ -147,16 +167,11 @@ class ModelOptions:
     def _saved_plan(self, graph: "Graph", path: Path) -> "Plan":
         from partita.graph.partition.plan_file import read_plan
 
-        if self.pin or self.max_latency or self.min_cosine is not None:
-            raise typer.BadParameter(
-                "A saved plan is run as it is. Give --pin, --max-latency and --min-cosine when you make it.",
-                param_hint="--plan",
-            )
         named = (name for name, profile in read_plan(path).devices.items() if profile is None)
         plan = partita.load_plan(path, graph, self._opened(named))
         request = plan.request
         unused = {
-            "--devices": self.devices is not None and self._device_names != [d.name for d in request.devices],
+            "--devices": self.devices is not None and self.device_names != [d.name for d in request.devices],
             "--objective": self.objective not in (Objective.THROUGHPUT, request.objective),
             "--no-fallback": not self.fallback and request.fallback is not None,
         }

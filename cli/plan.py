@@ -28,8 +28,7 @@ def plan(
     from partita.cli.plan_json import plan_json
     from partita.cli.plan_report import print_plan
 
-    options.protect(out)
-    made = options.partition(options.load())
+    made = options.partition(options.load(out))
     if out:
         partita.save_plan(made, out)
     if as_json:

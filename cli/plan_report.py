@@ -7,19 +7,22 @@ from itertools import groupby
 from rich.console import Console
 
 from partita.cli.tables import count, milliseconds, print_table
+from partita.devices.cpu.timed_device import TimedDevice
 from partita.graph.errors import listing
 from partita.graph.ir import format_shape
+from partita.graph.partition.device import Device
 from partita.graph.partition.explanation import Explanation, Fallback, explain
 from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.segment import Segment
+from partita.viewer.words import homes, rate_unit
 
 _OPS_SHOWN = 4
 _REASONS_SHOWN = 3
-_FALLBACK_COLUMNS = ["nodes", "run on", "refused by", "because", ">crossings", ">frames/s without"]
+_FALLBACK_COLUMNS = ["nodes", "run on", "refused by", "because", ">crossings"]
 
 
 def print_plan(console: Console, plan: Plan) -> None:
-    graph, explanation = plan.graph, explain(plan)
+    graph, explanation, unit = plan.graph, explain(plan), rate_unit(plan)
     inputs = ", ".join(f"{name}={format_shape(graph.values[name].shape)}" for name in graph.inputs)
     size = f"{count(len(graph.nodes), 'node')} in {count(len(plan.segments), 'segment')}"
     console.print(f"{graph.name} ({inputs}): {size}, placed for {plan.request.objective}", style="bold")
@@ -31,17 +34,19 @@ def print_plan(console: Console, plan: Plan) -> None:
         console, "Segments", ["id", "device", "nodes", "ops", ">modelled ms"], map(_segment, plan.segments)
     )
     print_table(console, "Conversions", ["value", "shape", "steps", ">modelled ms"], _conversions(plan))
-    print_table(console, "Fallbacks", _FALLBACK_COLUMNS, map(_fallback, explanation.fallbacks))
+    print_table(
+        console, "Fallbacks", [*_FALLBACK_COLUMNS, f">{unit} without"], map(_fallback, explanation.fallbacks)
+    )
     print_table(console, "Load a batch", ["resource", ">modelled ms", "costs are", "note"], _loads(plan))
     print_table(
         console,
         "Compared",
-        ["placement", ">modelled frames/s", ">modelled ms alone"],
+        ["placement", f">modelled {unit}", ">modelled ms alone"],
         _rivals(plan, explanation),
     )
     console.print(
-        f"\nModelled, not measured: {plan.predicted_fps:.1f} frames/s, limited by {plan.bottleneck}; "
-        f"{plan.predicted_latency_s * 1e3:.2f} ms for one frame alone."
+        f"\nModelled, not measured: {plan.predicted_fps:.1f} {unit}, limited by {plan.bottleneck}; "
+        f"{plan.predicted_latency_s * 1e3:.2f} ms for one {'frame' if unit == 'frames/s' else 'batch'} alone."
     )
     faster = [rival.name for rival in explanation.rivals[1:] if rival.fps > 1.01 * plan.predicted_fps]
     if faster and plan.request.objective == "throughput" and (plan.request.pins or plan.request.fallback):
@@ -60,7 +65,7 @@ def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
         return f"{met}, with no node moved."
     return (
         f"{met}, up from {budget.cosine_before:.4f}. That moved {count(len(budget.moved), 'node')} "
-        f"({listing(budget.moved, 3)}), and took the modelled frames/s from {budget.fps_before:.1f} "
+        f"({listing(budget.moved, 3)}), and took the modelled {rate_unit(plan)} from {budget.fps_before:.1f} "
         f"to {plan.predicted_fps:.1f}."
     )
 
@@ -71,10 +76,7 @@ def _segment(segment: Segment) -> Sequence[object]:
     ops = [f"{number} {op}" for op, number in Counter(node.op for node in nodes).most_common()]
     if len(ops) > _OPS_SHOWN + 1:
         ops[_OPS_SHOWN:] = [f"{len(ops) - _OPS_SHOWN} more kinds"]
-    homes = ", ".join(
-        name + (f" x{lanes}" if lanes > 1 else "") for name, lanes in Counter(segment.replicas).items()
-    )
-    return segment.name, homes, names, ", ".join(ops), milliseconds(segment.cost_s)
+    return segment.name, homes(segment), names, ", ".join(ops), milliseconds(segment.cost_s)
 
 
 def _conversions(plan: Plan) -> Iterator[Sequence[object]]:
@@ -97,11 +99,14 @@ def _loads(plan: Plan) -> Iterator[Sequence[object]]:
         if (device := plan.devices.get(name)) is None:
             basis, note = "modelled", "conversions, scheduling, and the devices that share its cores"
         else:
-            basis, note = (
-                plan.cost_basis(name),
-                f"simulated: {device.simulation}" if device.simulation else "",
-            )
+            basis, note = plan.cost_basis(name), _note(device)
         yield name, milliseconds(load_s), basis, note
+
+
+def _note(device: Device) -> str:
+    if isinstance(device, TimedDevice) and device.rewrites:
+        return f"rewrites: {', '.join(device.rewrites)}"
+    return f"simulated: {device.simulation}" if device.simulation else ""
 
 
 def _rivals(plan: Plan, explanation: Explanation) -> Iterator[Sequence[object]]:

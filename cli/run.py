@@ -43,25 +43,23 @@ def run(
     from partita.video.local import LocalRun
     from partita.video.results import Results
     from partita.video.sinks import STDOUT, destinations
-    from partita.video.sources.urls import without_secrets
     from partita.viewer.run_record import run_record
 
-    if (shown := without_secrets(str(options.model))) != str(options.model) and not options.model.exists():
-        raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
     if ray is not None and (report or trace):
         raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")
-    settings = decoding.applied_to(options.frame_options.settings(options.model))
-    job = Job(options.load(), inputs, settings, flowing.flow())
+    job = Job(options.load(), inputs, decoding.applied_to(options.settings), flowing.flow())
     places = destinations(out or [STDOUT], len(inputs), protected=[*options.files, *job.files])
     with run_record(report, trace, [*options.files, *job.files]) as record:
         if ray is None:
-            results: Results = LocalRun.of(job, options.partition(job.graph, frame_s(job)), record.add)
+            plan = options.partition(job.graph, frame_s(job))
+            results: Results = LocalRun.of(job, plan, record.add if report or trace else None)
         else:
             from partita.graph.partition.plan_file import read_plan
             from partita.video.cluster.driver import ClusterRun
 
-            named = [name.strip() for name in (options.devices or "").split(",")]
-            devices = list(read_plan(options.plan_file).devices) if options.plan_file else named
+            devices = (
+                list(read_plan(options.plan_file).devices) if options.plan_file else options.device_names
+            )
             kinds = {place.path.suffix.lower() for place in places}
             results = ClusterRun(
                 job, options.partition, devices, ray, pictures=".mp4" in kinds, outputs=".npz" in kinds

@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from partita.graph.json_values import finite
+
 
 def print_table(
     console: Console, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
@@ -32,4 +34,4 @@ def milliseconds(seconds: float) -> str:
 
 def json_text(content: object) -> str:
     """Strict JSON, in which NaN and infinity are null."""
-    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=2)
+    return json.dumps(finite(content), indent=2)

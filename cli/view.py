@@ -18,7 +18,6 @@ def view(
     """Draw the plan: as a page to explore, or as a picture."""
     from partita.viewer import formats
 
-    options.protect(out)
     formats.check_output(out)
-    formats.view(options.partition(options.load()), out)
+    formats.view(options.partition(options.load(out)), out)
     say(f"Wrote {out}")

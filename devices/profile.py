@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from partita.graph.errors import DeviceError
-from partita.graph.toml_files import check_keys, check_version, read_toml
+from partita.graph.toml_files import check_keys, check_version, plain_key, read_toml
 
 VERSION = 1
 _COMMON = ("version", "kind", "name", "measured")
@@ -57,7 +57,9 @@ class Profile:
     def basis(self, record: type) -> str:
         """Where the costs come from, and which figures are only assumed."""
         figures = [item.name for item in dataclasses.fields(record) if item.type is float]
-        measured = self._checked("measured", self.table.get("measured", []), tuple[str, ...])
+        measured = list(
+            map(plain_key, self._checked("measured", self.table.get("measured", []), tuple[str, ...]))
+        )
         check_keys(dict.fromkeys(measured), figures, f"`measured` in {self.where}")
         assumed = [key for key in figures if key not in measured]
         if not measured:

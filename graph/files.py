@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ def cache_folder(name: str) -> Path:
 @contextlib.contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """A scratch file, which takes the place of `path` if the block ends well and has not removed it."""
+    if (url := re.match(r"(\w{2,}:)/", str(path))) and not Path(url[1]).is_dir():  # it may hold a password
+        raise OutputError(f"Cannot write to an address that starts with {url[1]}//. Give a file's name.")
     target = path.resolve()
     scratch = target.with_name(f".partita-{secrets.token_hex(4)}.part")
     with writing(path):
@@ -36,9 +39,10 @@ def written_whole(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def is_among(path: Path, files: Iterable[Path]) -> bool:
-    """Whether writing to `path` would overwrite one of the files, by whatever name or link."""
-    return path.exists() and any(other.exists() and other.samefile(path) for other in files)
+def refuse_overwriting(path: Path, inputs: Iterable[Path]) -> None:
+    """By whatever name or link."""
+    if path.exists() and any(other.exists() and other.samefile(path) for other in inputs):
+        raise OutputError(f"The output {path} would overwrite an input. Choose another name.")
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

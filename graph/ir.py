@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -165,6 +166,8 @@ class Graph:
     name: str = "model"
     digest: str = ""
     """The SHA-256 of the model that it was loaded from. Shapes and passes do not change it."""
+    files: tuple[Path, ...] = ()
+    """Those that it was read from, which no output may overwrite."""
 
     @cached_property
     def dag(self) -> "nx.DiGraph[str]":

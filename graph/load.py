@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -23,14 +24,14 @@ def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None 
     `shapes` replaces the declared shapes of the inputs that it names, fixed sizes included.
     """
     if isinstance(model, onnx.ModelProto):
-        proto, name = model, model.graph.name or "model"
+        proto, name, files = model, model.graph.name or "model", list[Path]()
         if tensor := next(external_tensors(model), None):
             raise ModelError(
                 f"The model {name!r} keeps the weights {tensor.name!r} in another file, which was not read. "
                 "Give the model's path instead."
             )
     elif isinstance(model, str | os.PathLike):
-        proto, name = _read(Path(model))
+        proto, name, files = _read(Path(model))
     else:
         raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
     if not proto.graph.output or not proto.opset_import:
@@ -39,14 +40,15 @@ def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None 
         graph = _convert(proto, name)
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise ModelError(f"The model {name!r} is corrupt: {brief(error)}. Export it again.") from error
-    return bind_shapes(graph, shapes or {})
+    return bind_shapes(replace(graph, files=tuple(path.absolute() for path in files)), shapes or {})
 
 
-def _read(path: Path) -> tuple[onnx.ModelProto, str]:
+def _read(path: Path) -> tuple[onnx.ModelProto, str, list[Path]]:
     try:
         if program := paddle.find_program(path):
-            return paddle.read_paddle(program), paddle.model_name(program)
-        return read_onnx(path), path.stem
+            return paddle.read_paddle(program), paddle.model_name(program), paddle.model_files(program)
+        proto, files = read_onnx(path)
+        return proto, path.stem, files
     except OSError as error:
         raise ModelError(f"Cannot read the model {path}: {brief(error)}") from error
 

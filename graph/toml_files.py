@@ -30,10 +30,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from error
     plain: dict[str, Any] = {}
     for key, value in table.items():
-        if (name := key.lower().replace("-", "_")) in plain:
+        if (name := plain_key(key)) in plain:
             raise PartitaError(f"{path} gives {name!r} twice. Remove one.")
         plain[name] = value
     return plain
+
+
+def plain_key(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 def check_keys(table: Mapping[str, object], known: Iterable[str], where: object) -> None:

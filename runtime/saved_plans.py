@@ -9,7 +9,7 @@ from pathlib import Path
 from partita.devices.profile import Profile
 from partita.devices.registry import device_of_profile
 from partita.graph.errors import PlanError, listing
-from partita.graph.files import write_whole
+from partita.graph.files import refuse_overwriting, write_whole
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
@@ -26,6 +26,7 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
         raise PlanError(
             f"save_plan takes the plan that partita.partition returns, not {type(plan).__name__}."
         )
+    refuse_overwriting(Path(path), plan.graph.files)
     profiles = {
         device.name: {key: value for key, value in profile.table.items() if key != "name"}
         for device in plan.request.devices
@@ -35,7 +36,7 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
 
 
 def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str | Device] = ()) -> Plan:
-    """The saved plan, if it was made for this model. Its nodes count as pinned.
+    """The saved plan, if it was made for this model. Its nodes count as pinned, and its shapes as fixed.
 
     The file knows devices by name. `devices` stand for those of the same name, as a `PacedDevice` must.
     """
@@ -43,6 +44,7 @@ def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str 
         raise PlanError(f"load_plan takes the graph that partita.load returns, not {type(graph).__name__}.")
     saved, given = read_plan(Path(path)), {d.name: d for d in devices if isinstance(d, Device)}
     saved.check_model(graph)
+    graph = graph if graph.input_shapes else bind_shapes(graph, saved.shapes)
     wanted = [
         given.get(name)
         or (device_of_profile(Profile({**table, "name": name}, Path(path))) if table else name)
@@ -56,7 +58,6 @@ def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str 
     request = replace(
         request, pins=pins, exclusions=saved.exclusions, kept=saved.kept, max_latency_s=saved.max_latency_s
     )
-    graph = graph if graph.input_shapes else bind_shapes(graph, saved.shapes)
     names = {node.name for node in graph.nodes}
     if missing := sorted(names - pins.keys()):
         raise PlanError(f"The plan {path} has no place for {listing(missing)}. Make it again.")

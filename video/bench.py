@@ -15,6 +15,7 @@ from partita.runtime.engine import Engine
 from partita.runtime.planning import partition
 from partita.scheduler.statistics import Span
 from partita.video.job import Job
+from partita.video.samples import batches_of
 
 Batches = Callable[[], Generator[Mapping[str, Array], None, None]]
 """Makes an endless source."""
@@ -53,7 +54,7 @@ def looped_batches(job: Job) -> Batches:
     def batches() -> Generator[Mapping[str, Array], None, None]:
         while True:
             with job.open(0) as video:
-                yield from (job.batch([frame]) for frame in video)
+                yield from batches_of(job, video)
 
     return batches
 

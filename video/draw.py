@@ -34,9 +34,8 @@ def annotate(rgb: Array, record: Record) -> Array:
             pen.rectangle(box, outline=_colour(item), width=max(1, size // 6))
         caption(item, box[0], box[1] - line, _colour(item), item.get("label", ""))
     for rank, item in enumerate(record.get("classes", ())):
-        caption(
-            item, 0, rank * line, "white" if rank else _COLOURS[0], item.get("label", f"#{item['class']}")
-        )
+        name = item["label"] if "label" in item else f"#{item['class']}"
+        caption(item, 0, rank * line, "white" if rank else _COLOURS[0], name)
     return np.asarray(picture)
 
 

@@ -53,7 +53,7 @@ class Job:
         """By name, those that can be opened again. So only the inputs that are being read hold a file."""
         self.names: list[str] = []
         self.rates: list[float] = []
-        self.files: list[Path] = [*settings.files]
+        self.files: list[Path] = [*graph.files, *settings.files]
         """What no output may overwrite."""
         self.has_pictures = True
         self._counts: list[int] = []

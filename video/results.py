@@ -55,8 +55,8 @@ class Results(ABC):
             if not self.ledger.closed:
                 self.ledger.close()
                 self._stop()
-                if self._lane is not None:
-                    self._lane.close(BLOCKED_SOURCE_S / 2)
+        if self._lane is not None:  # outside the lock, which the lane may be waiting for
+            self._lane.close(BLOCKED_SOURCE_S / 2)
 
     def __iter__(self) -> Iterator[Result]:
         try:

@@ -1,23 +1,37 @@
 """A few batches from an input, for checking accuracy and for timing."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 
 from partita.graph.ir import Array, Graph
 from partita.video.flow import Flow
 from partita.video.job import Job
 from partita.video.settings import Settings
+from partita.video.sources.urls import is_stream
+from partita.video.sources.video import Frame
 
 
-def sample_batches(
-    graph: Graph, source: str, settings: Settings, most: int
-) -> tuple[Graph, list[dict[str, Array]]]:
-    """The graph fitted to the input, and at most `most` batches, spread over it if its length is known."""
-    rows = _batch_size(graph)
-    job = Job(graph, [source], settings, Flow(batch=rows, retries=0))
+def sampling_job(graph: Graph, source: str, settings: Settings) -> Job:
+    """For one input, at the batch size that the model has."""
+    return Job(graph, [source], settings, Flow(batch=_batch_size(graph), retries=0))
+
+
+def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
+    """At most `most` batches: from all over a file, or from the start of an input that may never end."""
+    [source], wanted = job.sources, most * job.flow.batch
+    count = wanted
+    if isinstance(source, str) and not is_stream(source):
+        with job.open(0) as video:
+            count = video.frame_count or sum(1 for _ in video)  # Matroska, for one, does not say
+    chosen = {place * count // wanted for place in range(wanted)}
     with job.open(0) as video:
-        frames = itertools.islice(video, 0, None, max(1, (video.frame_count or 0) // (most * rows)))
-        groups = iter(lambda: list(itertools.islice(frames, rows)), [])
-        return job.graph, [dict(job.batch(group)) for group in itertools.islice(groups, most)]
+        frames = enumerate(itertools.islice(video, max(chosen) + 1))
+        return list(batches_of(job, (frame for index, frame in frames if index in chosen)))
+
+
+def batches_of(job: Job, frames: Iterable[Frame]) -> Iterator[dict[str, Array]]:
+    rest = iter(frames)
+    return map(job.batch, iter(lambda: list(itertools.islice(rest, job.flow.batch)), []))
 
 
 def _batch_size(graph: Graph) -> int:

@@ -16,7 +16,8 @@ from typing import IO, Any
 import numpy as np
 
 from partita.graph.errors import VideoError
-from partita.graph.files import is_among, writing, written_whole
+from partita.graph.files import refuse_overwriting, writing, written_whole
+from partita.graph.json_values import finite
 from partita.video.draw import annotate
 from partita.video.encode import Encoder
 from partita.video.interrupts import Interrupts
@@ -52,8 +53,7 @@ def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path])
             )
             found += [Destination(name, stream) for stream, name in enumerate(names)]
     for item in found:
-        if is_among(item.path, protected):
-            raise VideoError(f"The output {item.path} would overwrite an input. Choose another name.")
+        refuse_overwriting(item.path, protected)
     return found
 
 
@@ -130,7 +130,7 @@ def _wait_for_room(pipe: IO[str]) -> None:
 
 def _write_json(file: IO[str], result: Result) -> None:
     try:
-        line = json.dumps(_finite(result.record))
+        line = json.dumps(finite(result.record))
     except TypeError as error:  # from the user's own decoder
         raise VideoError(
             f"The record of frame {result.frame.index} does not fit in JSON: {error}."
@@ -139,21 +139,10 @@ def _write_json(file: IO[str], result: Result) -> None:
     file.flush()
 
 
-def _finite(item: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
-    if isinstance(item, np.ndarray | np.generic):
-        item = item.tolist()
-    if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_finite(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item
-
-
 @contextlib.contextmanager
 def _array_sink(path: Path) -> Iterator[Sink]:
     """Each output stacked over the frames, or as `NAME/FRAME` if its shape varies. Frames wait on disk."""
-    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = {}
+    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any], int]]] = {}
     with tempfile.TemporaryFile(dir=path.parent) as spool:
 
         def write(result: Result) -> None:
@@ -164,15 +153,15 @@ def _array_sink(path: Path) -> Iterator[Sink]:
                     )
                 start = spool.tell()
                 spool.write(array.tobytes())
-                entries.setdefault(name, []).append((start, array.shape, array.dtype))
+                entries.setdefault(name, []).append((start, array.shape, array.dtype, result.frame.index))
 
         yield write
         with zipfile.ZipFile(path, "w") as archive:
             for name, frames in entries.items():
                 alike = all(frame[1] == frames[0][1] for frame in frames)
-                members = {name: frames} if alike else {f"{name}/{i}": [x] for i, x in enumerate(frames)}
+                members = {name: frames} if alike else {f"{name}/{x[3]}": [x] for x in frames}
                 for key, parts in members.items():
-                    _, shape, dtype = parts[0]
+                    _, shape, dtype, _ = parts[0]
                     header = {
                         "descr": dtype.str,
                         "fortran_order": False,
@@ -180,6 +169,6 @@ def _array_sink(path: Path) -> Iterator[Sink]:
                     }
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array_header_1_0(member, header)
-                        for start, _, _ in parts:
+                        for start, *_ in parts:
                             spool.seek(start)
                             member.write(spool.read(math.prod(shape) * dtype.itemsize))

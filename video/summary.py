@@ -41,10 +41,12 @@ def write_results(
 ) -> Summary:
     """An interrupt ends the run early, with whole files of the frames so far.
 
-    An error leaves no file, unless an input is a stream, whose frames could not be had again.
+    An error leaves no file, unless an input is a stream or live, whose frames could not be had again.
     """
     job = results.job
-    keeps_files = any(isinstance(source, str) and is_stream(source) for source in job.sources)
+    keeps_files = any(
+        is_stream(x) if isinstance(x, str) else x.live or is_stream(x.name) for x in job.sources
+    )
     latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
     interrupted, failure = False, None
     with Interrupts() as interrupts, open_sinks(places, job.rates, interrupts) as (write, used), results:

@@ -41,7 +41,7 @@ def picture(plan: Plan, kind: str, most_open: int | None = None) -> bytes:
 
 def _source(plan: Plan, diagram: Diagram, *more: str, is_open: bool) -> str:
     """No name from the model is ever an identifier: names appear only in labels, escaped."""
-    rate = f"{plan.predicted_fps:.1f} frames/s modelled, limited by {plan.bottleneck}"
+    rate = f"{plan.predicted_fps:.1f} {words.rate_unit(plan)} modelled, limited by {plan.bottleneck}"
     if plan.graph.input_shapes is None:
         rate = "provisional, since some sizes are open"
     heading = f"<b>{_text(plan.graph.name)}</b><br/>{_small(rate if plan.segments else 'no nodes')}<br/> "

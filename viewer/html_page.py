@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Protocol
 
 from partita.graph.collector import collector_paused
+from partita.graph.json_values import finite
 from partita.graph.partition.explanation import explain
 from partita.graph.partition.plan import Plan
 from partita.viewer import words
@@ -62,7 +63,7 @@ class Accuracy(Protocol):
 @collector_paused()
 def html_page(plan: Plan, run: Json | None, accuracy: Accuracy | None) -> str:
     figures = {"version": 1, **_summary(plan), "run": run, "accuracy": accuracy and _accuracy(accuracy)}
-    content = json.loads(json.dumps(figures), parse_constant=lambda _: None)  # JSON has no NaN or infinity
+    content = finite(figures)
     content["diagram"] = Drawing(plan).content()
     parts = {
         "title": html.escape(words.clipped(plan.graph.name, 120)),
@@ -83,6 +84,7 @@ def _summary(plan: Plan) -> Json:
         "objective": plan.request.objective,
         "provisional": graph.input_shapes is None,
         "fps": plan.predicted_fps,
+        "unit": words.rate_unit(plan),
         "latency_s": plan.predicted_latency_s,
         "bottleneck": plan.bottleneck,
         "loads_s": list(plan.loads_s.items()),

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from partita.graph.errors import OutputError
-from partita.graph.files import is_among, write_whole
+from partita.graph.files import refuse_overwriting, write_whole
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
 from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
@@ -43,7 +42,6 @@ def run_record(
     for path, suffix in ((page, ".html"), (trace, ".json")):
         if path:
             check_output(path, [suffix])
-            if is_among(path, protected):
-                raise OutputError(f"Cannot write {path}: it is one of the inputs. Choose another name.")
+            refuse_overwriting(path, protected)
     with chrome_trace(trace) if trace else contextlib.nullcontext() as writer:
         yield RunRecord(page, writer)

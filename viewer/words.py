@@ -45,6 +45,12 @@ def tensor(value: Value, port: Format) -> str:
     return " · ".join([shape(value), storage(value, port), *size])
 
 
+def rate_unit(plan: Plan) -> str:
+    """A plan's rate counts batches, which are frames unless an input holds several pictures."""
+    shapes = (plan.graph.values[name].dims for name in plan.graph.inputs)
+    return "batches/s" if any(len(dims) == 4 and dims[0] > 1 for dims in shapes) else "frames/s"
+
+
 def homes(segment: Segment) -> str:
     lanes = Counter(segment.replicas)
     return ", ".join(name + (f" \N{MULTIPLICATION SIGN}{n}" if n > 1 else "") for name, n in lanes.items())

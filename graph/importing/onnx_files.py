@@ -12,7 +12,8 @@ from partita.graph.ir import Value, bodies
 from partita.graph.limits import LARGEST_FILE_BYTES, too_deep
 
 
-def read_onnx(path: Path) -> onnx.ModelProto:
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
+    """The model, and the files that it lay in."""
     refuse_other_formats(path)
     if path.stat().st_size > LARGEST_FILE_BYTES:
         raise ModelError(
@@ -24,9 +25,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise too_deep(str(path)) if "depth" in str(error).lower() else not_onnx(path) from error
     if not model.HasField("graph"):
         raise not_onnx(path)
-    for tensor in external_tensors(model):
-        _read_external(tensor, path)
-    return model
+    return model, [path, *dict.fromkeys(_read_external(tensor, path) for tensor in external_tensors(model))]
 
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -49,7 +48,7 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
-def _read_external(tensor: onnx.TensorProto, model: Path) -> None:
+def _read_external(tensor: onnx.TensorProto, model: Path) -> Path:
     """ONNX's own reader refuses every link, but hub caches and version control tools make models of links."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
@@ -74,6 +73,7 @@ def _read_external(tensor: onnx.TensorProto, model: Path) -> None:
         raise ModelError(f"{about}, but its record of them is corrupt. Export it again.") from error
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+    return path
 
 
 def _stored_bytes(tensor: onnx.TensorProto, rest: int) -> int:

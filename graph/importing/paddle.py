@@ -31,12 +31,8 @@ def find_program(path: Path) -> Path | None:
     return path if _is_program(path) else None
 
 
-def model_files(path: Path) -> list[Path]:
-    """`path`, and the files that it stands for if it is a Paddle model."""
-    with contextlib.suppress(ModelError, OSError):  # loading reports these
-        if program := find_program(path):
-            return [path, program, _weights_beside(program)]
-    return [path]
+def model_files(program: Path) -> list[Path]:
+    return [program, _weights_beside(program)]
 
 
 def model_name(program: Path) -> str:

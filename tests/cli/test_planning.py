@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import partita
 from partita.cli.demo.scene import Scene
 from partita.cli.demo.show import write_clip
 from tests.support.command import partita_command
@@ -75,7 +76,10 @@ def test_a_budget_says_what_it_cost(command):
         (["other.onnx", "--plan", "plan.json"], 1, "is for another model"),
         (["m.onnx", "--plan", "m.onnx"], 1, "not a plan file"),
         (["m.onnx", "--plan", "plan.json", "--pin", "n0=cpu"], 2, "run as it is"),
-        (["other.onnx", "-o", "other.onnx"], 2, "one of the inputs"),
+        (["other.onnx", "-o", "other.onnx"], 1, "overwrite an input"),
+        (["other.onnx", "--config", "plan.json", "-o", "plan.json"], 1, "overwrite an input"),
+        (["other.onnx", "-o", "rtsp://admin:secret@127.0.0.1/p.json"], 1, "starts with rtsp://. Give"),
+        (["rtsp://admin:secret@127.0.0.1/live"], 2, "rtsp:/***@127.0.0.1/live is not"),
         (["other.onnx", "--min-cosine", 0.9], 2, "go together"),
         (["other.onnx", "--max-latency", "soon"], 2, "such as 20ms"),
         (["other.onnx", "--max-latency", "0.001ms"], 1, "over the bound of 0.001 ms"),
@@ -83,3 +87,30 @@ def test_a_budget_says_what_it_cost(command):
 )
 def test_what_plan_refuses(command, arguments, status, cause):
     assert cause in command("plan", *arguments, status=status).stderr
+
+
+def test_a_models_external_weights_are_never_overwritten(command):
+    model, data = chain((1, 3, 8, 8), ("Conv", weights(3, 3, 1, 1))), command.folder / "apart.html"
+    onnx.save(
+        model, command.folder / "apart.onnx", save_as_external_data=True, location=data.name, size_threshold=0
+    )
+    before = data.read_bytes()
+    assert "overwrite an input" in command("view", "apart.onnx", "-o", data.name, status=1).stderr
+    with pytest.raises(partita.PartitaError, match="overwrite an input"):
+        partita.save_plan(partita.partition(partita.load(command.folder / "apart.onnx")), data)
+    assert data.read_bytes() == before
+
+
+@pytest.mark.parametrize("arguments", [["plan", "m.onnx"], ["bench", "m.onnx", "clip.mp4", "--seconds", 0]])
+def test_the_rate_of_a_model_that_takes_several_pictures_is_in_batches(command, arguments):
+    printed = command(*arguments, "--shape", "x=2x3x8x8").stdout
+    assert ("batches/s" in printed, "frames/s" in printed) == (True, False)
+
+
+def test_wrong_usage_is_refused_before_a_cluster_is_joined(command):
+    assert (
+        "such as 20ms"
+        in command(
+            "run", "m.onnx", "clip.mp4", "--ray", "127.0.0.1:1", "--max-latency", "soon", status=2
+        ).stderr
+    )

@@ -80,7 +80,7 @@ def test_an_edited_board_changes_the_costs_and_says_what_is_still_assumed(write)
         (NPU + "lanes = 0", "from 1 to"),
         (NPU + "LAYOUT = 1", "'layout' twice"),
         (NPU + "node_s = nan", "number of seconds"),
-        (NPU + 'measured = ["node"]', "Did you mean 'node_s'"),
+        (NPU + 'measured = ["Node"]', "Did you mean 'node_s'"),
         (NPU.replace("1e6", "0"), "1 or more"),
         (NPU.replace("fp16", "int8"), "one of fp32, fp16"),
         (NPU.replace('["Conv"]', '"Conv"'), "a list of names"),
@@ -92,3 +92,8 @@ def test_a_bad_profile_names_the_file_and_the_key(write, content, cause):
     with pytest.raises(partita.PartitaError, match=cause) as raised:
         open_device(write(content))
     assert "npu.toml" in str(raised.value)
+
+
+def test_figures_are_marked_as_measured_in_any_letter_case(write):
+    basis = open_device(write(NPU + 'measured = ["Segment-S"]')).cost_basis
+    assert ("from measured figures" in basis, "segment_s" in basis) == (True, False)

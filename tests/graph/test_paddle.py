@@ -7,7 +7,6 @@ import pytest
 from PIL import Image, ImageDraw
 
 import partita
-from partita.graph.importing.paddle import model_files
 from partita.graph.importing.paddle_converters import CONVERTERS
 from tests.support.command import partita_command
 from tests.support.downloads import download_folder, fetch, unavailable
@@ -91,7 +90,7 @@ def test_a_model_is_given_by_its_folder_or_either_file(folder):
     install("pdmodel")
     (folder / "config.json").write_text("{}")
     graphs = [partita.load(folder / name) for name in ("", "inference.pdmodel", "inference.pdiparams")]
-    assert {path.suffix for path in model_files(folder)[1:]} == {".pdmodel", ".pdiparams"}
+    assert {path.suffix for path in graphs[0].files} == {".pdmodel", ".pdiparams"}
     (folder / "inference.pdmodel").rename(folder / "__model__")
     (folder / "inference.pdiparams").rename(folder / "__params__")
     assert len({repr(graph) for graph in (*graphs, partita.load(folder))}) == 1

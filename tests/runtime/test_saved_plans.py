@@ -116,3 +116,14 @@ def test_a_damaged_plan_says_what_is_wrong(saved, change, cause):
 def test_a_provisional_plan_is_not_saved(tmp_path):
     with pytest.raises(partita.PartitaError, match="Fix the open sizes"):
         partita.save_plan(partita.partition(partita.load(STORED_MODEL)), tmp_path / "p")
+
+
+def test_a_saved_plan_holds_its_shape_whatever_comes():
+    plan = partita.load_plan(VERSION_1, partita.load(STORED_MODEL))
+    with partita.video.stream(
+        plan, [[np.zeros((96, 128, 3), np.uint8)]], partita.video.Settings(task="raw")
+    ) as results:
+        assert len(list(results)) == 1
+    assert results.engine.plan is plan
+    with partita.Engine(plan) as engine, pytest.raises(partita.PartitaError, match="must have shape 1x1x4x6"):
+        engine.run({"x": np.zeros((1, 1, 8, 8), np.float32)})

@@ -1,5 +1,6 @@
 import json
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -10,12 +11,13 @@ from partita.video.encode import Encoder
 from partita.video.flow import Flow
 from partita.video.job import Job
 from partita.video.local import LocalRun
-from partita.video.samples import sample_batches
+from partita.video.samples import sample_batches, sampling_job
 from partita.video.sinks import destinations
+from partita.video.sources.video import NO_PICTURE, Frame
 from partita.video.summary import write_results
 from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.graphs import chain, parse
-from tests.support.probe import Events, Probe
+from tests.support.probe import PATIENCE_S, Events, Probe
 
 MEANS = chain((1, 3, 8, 8), "GlobalAveragePool", "Flatten")
 AS_IS = Settings(mean=[0], std=[1])
@@ -151,21 +153,36 @@ def test_tensors_cannot_be_drawn(tmp_path, outs):
         run([tmp_path / "x.npy"], outs)
 
 
+def samples(model, source, settings, most):
+    job = sampling_job(partita.load(model), str(source), settings)
+    return job.graph, sample_batches(job, most)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "chosen"), [("a.mkv", 40, [0, 10, 20, 30]), ("a.mp4", 7, [0, 1, 3, 5])]
+)
+def test_samples_reach_the_end_of_a_short_clip_and_of_one_that_states_no_length(
+    tmp_path, name, count, chosen
+):
+    _, batches = samples(MEANS, write_clip(tmp_path / name, grey_ramp(count)), AS_IS, 4)
+    np.testing.assert_allclose([x["x"].mean() for x in batches], 20 + 2 * np.array(chosen), atol=1.5)
+
+
 def test_samples_are_spread_over_a_clip_and_fit_its_size(clip):
-    graph, batches = sample_batches(partita.load(chain(("N", 3, "H", "W"), "Abs")), str(clip), AS_IS, 3)
+    graph, batches = samples(chain(("N", 3, "H", "W"), "Abs"), clip, AS_IS, 3)
     assert graph.values["x"].shape == batches[0]["x"].shape == (1, 3, 64, 64)
     np.testing.assert_allclose([batch["x"].mean() for batch in batches], [20, 28, 36], atol=1.5)
 
 
 def test_samples_fill_a_models_own_batch(clip):
-    _, batches = sample_batches(partita.load(chain((2, 3, 8, 8), "Abs")), str(clip), AS_IS, 2)
+    _, batches = samples(chain((2, 3, 8, 8), "Abs"), clip, AS_IS, 2)
     np.testing.assert_allclose([x["x"].mean(axis=(1, 2, 3)) for x in batches], [[20, 26], [32, 38]], atol=1.5)
 
 
 def test_samples_of_several_named_inputs(tmp_path):
     model = parse("g (float[N,2] a, int64[2] b, float c) => (y, z) { y = Mul(a, c) z = Neg(b) }")
     np.savez(tmp_path / "in.npz", a=np.ones((5, 2)), b=np.int32([[1, 2], [3, 4]]), c=0.5, spare=1)
-    graph, batches = sample_batches(partita.load(model), str(tmp_path / "in.npz"), Settings(), 9)
+    graph, batches = samples(model, tmp_path / "in.npz", Settings(), 9)
     with partita.Engine(partita.partition(graph)) as engine:
         assert [(x["y"].sum(), x["z"].tolist()) for x in engine.map(batches)] == [
             (5, [-1, -2]),
@@ -210,3 +227,30 @@ def test_recordings_that_were_joined_play_one_after_the_other(tmp_path, outs):
     )
     run([joined], outs[1:2])
     np.testing.assert_allclose(np.diff([time for time, _ in read_clip(outs[1])]), [0.04] * 23, atol=1e-3)
+
+
+def test_an_error_keeps_the_frames_of_a_live_iterable(tmp_path):
+    recorded = threading.Event()
+
+    def camera():
+        yield grey_ramp(1)[0]
+        recorded.wait(PATIENCE_S)
+        raise OSError("unplugged")
+
+    with pytest.raises(partita.PartitaError, match="unplugged"):
+        run(
+            [partita.video.read(camera(), live=True)],
+            [tmp_path / "o.jsonl"],
+            on_result=lambda _: recorded.set(),
+        )
+    assert json.loads((tmp_path / "o.jsonl").read_text())["frame"] == 0
+
+
+def test_frames_of_tensors_keep_their_numbers_in_outputs_of_varying_shape(tmp_path):
+    model = parse("g (float[2] x) => (y) { y = NonZero(x) }")
+    frames = [Frame(NO_PICTURE, n, 0.0, tensors={"x": np.float32([1, n - 3])}) for n in (3, 8)]
+    run([frames], [tmp_path / "o.npz"], model)
+    assert {name: x.tolist() for name, x in np.load(tmp_path / "o.npz").items()} == {
+        "y/3": [[0]],
+        "y/8": [[0, 1]],
+    }

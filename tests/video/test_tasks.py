@@ -185,3 +185,15 @@ def test_the_users_own_function_decodes(tmp_path, monkeypatch):
     ]:
         with pytest.raises(partita.PartitaError, match=cause):
             decode({"y": np.zeros(4)}, task=task)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["NCHW", "NHWC"])
+def test_a_mask_with_more_classes_than_its_side_is_read_the_right_way(order):
+    maps = np.zeros((1, 19, 16, 16), np.float32)
+    maps[0, 12, :8] = 1
+    [mask] = decode({"y": maps.transpose(order)}, task="mask")["masks"]
+    assert (mask["class"], mask["box"]) == (12, [0, 0, 64, 32])
+
+
+def test_a_class_needs_only_a_label_to_be_drawn():
+    assert (annotate(ORANGE, {"classes": [{"label": "cat", "score": 0.9}]}) != ORANGE).any()

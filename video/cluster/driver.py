@@ -105,7 +105,6 @@ class ClusterRun(Results):
             if result is not None:
                 self.started_s = self.started_s or time.perf_counter() - result.age_s
                 self._positions[result.stream] = result.frame.index, result.frame.time
-                self._deaths.clear()
                 yield result
 
     def _hand_out(self, streams: Sequence[int]) -> None:
@@ -145,6 +144,8 @@ class ClusterRun(Results):
             self._hand_on(share, error)
             return None
         self._take_in(reply)
+        for stream in share.streams if reply.result else ():
+            del self._deaths[stream]
         if not reply.ended:
             self._pulls[share.actor.handle.pull.remote(share.number)] = share
         return reply.result

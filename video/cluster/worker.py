@@ -68,7 +68,9 @@ class Worker:
         self._lock = threading.Lock()
         self._engine: Engine | None = None
         self._runs: dict[int, tuple[LocalRun, Positions]] = {}
-        logging.getLogger("partita").addHandler(self._notices)
+        log = logging.getLogger("partita")
+        log.addHandler(self._notices)
+        log.setLevel(logging.INFO)  # the driver's own level decides what is shown
         with contextlib.suppress(OSError):
             os.chdir(assignment.folder)
 

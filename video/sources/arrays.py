@@ -22,20 +22,25 @@ _CHANNELS = (1, 3, 4)
 class Items(Video):
     """Pictures, frames, or dicts of the model's inputs. Each is copied, so the source may refill it."""
 
-    def __init__(self, name: str, items: Iterable[Any], *, live: bool = False) -> None:
+    def __init__(self, name: str, items: Iterable[Any]) -> None:
         super().__init__(name)
-        self._items, self.live = items, live
+        self._items = items
         self.frame_count = len(items) if isinstance(items, Sized) else None
 
     def _read(self) -> Generator[Frame, None, None]:
         for index, item in enumerate(self._items):
-            if isinstance(item, Frame):
+            if isinstance(item, Frame) and item.tensors is not None:
+                yield replace(item, tensors=_copied(item.tensors))
+            elif isinstance(item, Frame):
                 yield replace(item, rgb=_picture(item.rgb))
             elif isinstance(item, Mapping):
-                tensors = {name: np.array(array, order="C") for name, array in item.items()}
-                yield Frame(NO_PICTURE, index, index / self.fps, tensors=tensors)
+                yield Frame(NO_PICTURE, index, index / self.fps, tensors=_copied(item))
             else:
                 yield Frame(_picture(item), index, index / self.fps)
+
+
+def _copied(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: np.array(array, order="C") for name, array in tensors.items()}
 
 
 def open_arrays(path: Path, inputs: Sequence[Value]) -> Items:

@@ -47,10 +47,11 @@ class Mask(Task):
 
 
 def _has_channels_last(shape: Sequence[int], view: View) -> bool:
-    """The map's height and width are the pair that is more nearly the input's."""
+    """The map's height and width are the pair nearer the input's proportions, or else nearer its size."""
 
-    def mismatch(height: int, width: int) -> float:
-        return abs(math.log(width / view.input_size[0])) + abs(math.log(height / view.input_size[1]))
+    def mismatch(height: int, width: int) -> tuple[float, float]:
+        across, down = math.log(width / view.input_size[0]), math.log(height / view.input_size[1])
+        return round(abs(across - down), 6), abs(across) + abs(down)
 
     return mismatch(*shape[:2]) < mismatch(*shape[1:])
 

@@ -12,7 +12,7 @@ for (const segment of segments) for (const box of segment.inside.boxes) box.segm
 
 const state = { selected: null, lit: null, colouring: plan.accuracy ? "own" : "device" };
 
-const UNIT = plan.run?.frames_a_batch > 1 ? "batches/s" : "frames/s";
+const UNIT = plan.run?.frames_a_batch > 1 ? "batches/s" : plan.unit;
 const NEUTRAL = "var(--wire)";
 const deviceColour = (name) => devices.get(name)?.colour ?? NEUTRAL;
 const isSimulated = (name) => Boolean(devices.get(name)?.simulation);
