@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import anyio
 import numpy as np
@@ -28,11 +29,14 @@ def took_s(work: Callable[[], object], times: int = 1) -> float:
     return (time.perf_counter() - start_s) / times
 
 
-def compare(what: str, ours: Callable[[], float], theirs: Callable[[], float], target: float) -> None:
+def compare(what: str, ours: Callable[[], float], theirs: Callable[[], float], target: float = 0) -> None:
     rounds = [(ours(), theirs()) for _ in range(ROUNDS + 1)][1:]
     a, b = (statistics.median(times) * 1e6 for times in zip(*rounds, strict=True))
     ratio = statistics.median(x / y for x, y in rounds)
-    print(f"{what}: {a:.0f} us against {b:.0f} us, ratio {ratio:.2f} (target: under {target})")
+    print(
+        f"{what}: {a:.0f} us against {b:.0f} us, ratio {ratio:.2f}"
+        + f" (target: under {target})" * (target > 0)
+    )
 
 
 class Idle(Executable):
@@ -76,6 +80,8 @@ def scheduler(executable: type[Idle]) -> None:
 def conversion(source: Format, target: Format, given: np.ndarray, plain: np.ndarray) -> None:
     convert, what = converter(source, target), f"{source} to {target}, against a copy of the fp32 tensor"
     compare(what, lambda: took_s(lambda: convert(given), 20), lambda: took_s(plain.copy, 20), 2.5)
+    cast = converter(source, replace(source, precision=target.precision))
+    compare("  Its cast alone", lambda: took_s(lambda: cast(given), 20), lambda: took_s(plain.copy, 20))
 
 
 if __name__ == "__main__":

@@ -17,18 +17,27 @@ from tests.support.graphs import chain
 from tests.support.models import NAMES, real_model
 from tests.support.oracle import random_inputs
 
-RUN_S, ROUNDS = 2.0, 3
+RUN_S, ROUNDS = 2.0, 5
+
+
+def one_round(model: onnx.ModelProto, devices: list) -> tuple[float, float]:
+    """The predicted and the measured frames/s, from an empty cache."""
+    with tempfile.TemporaryDirectory() as os.environ["PARTITA_CACHE_DIR"]:
+        plan = partita.partition(partita.load(model), devices)
+    batches = itertools.repeat(random_inputs(model), max(20, int(RUN_S * plan.predicted_fps)))
+    with partita.Engine(plan) as engine:
+        ends_s = [time.perf_counter() for _ in engine.map(batches)][4:]  # with the pipeline full
+    return plan.predicted_fps, (len(ends_s) - 1) / (ends_s[-1] - ends_s[0])
 
 
 def compare(name: str, model: onnx.ModelProto, devices: list) -> None:
-    plan, batch, rates = partita.partition(partita.load(model), devices), random_inputs(model), []
-    count = max(20, int(RUN_S * plan.predicted_fps))
-    with partita.Engine(plan) as engine:
-        for _ in range(ROUNDS):
-            ends_s = [time.perf_counter() for _ in engine.map(itertools.repeat(batch, count))]
-            rates.append((count - 5) / (ends_s[-1] - ends_s[4]))  # with the pipeline full
-    measured = statistics.median(rates)
-    print(f"{name:24} {plan.predicted_fps:9.1f} {measured:9.1f} {plan.predicted_fps / measured - 1:+7.1%}")
+    rounds = [one_round(model, devices) for _ in range(ROUNDS)]
+    predicted, measured = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+    errors = sorted(a / b - 1 for a, b in rounds)
+    print(
+        f"{name:24} {predicted:9.1f} {measured:9.1f} {statistics.median(errors):+7.1%}, "
+        f"from {errors[0]:+.0%} to {errors[-1]:+.0%}"
+    )
 
 
 def predictions() -> None:
@@ -56,6 +65,6 @@ def gains() -> None:
 
 
 if __name__ == "__main__":
+    predictions()
     with tempfile.TemporaryDirectory() as os.environ["PARTITA_CACHE_DIR"]:
-        predictions()
         gains()

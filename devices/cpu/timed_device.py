@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import math
 import threading
 import weakref
@@ -31,6 +32,7 @@ _FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each ot
 _REWRITE_GAIN = 1.01
 # What a segment costs when lanes fill the cores and the scheduler has to push in. Fitted on a two-core host.
 _CROWDED_LAUNCH_S = 300e-6
+_log = logging.getLogger("partita")
 
 
 class TimedDevice(Device):
@@ -128,6 +130,7 @@ class TimedDevice(Device):
         plain = self._set(lanes, ())
 
         def gains() -> list[float]:
+            _log.info("Timing the model on %s. This is done once for each shape.", self.name)
             found, best, best_trial = dict.fromkeys(REWRITES, 0.0), graph, None
             for name, rewrite in REWRITES.items():
                 if (changed := rewrite(best)) is not best:
