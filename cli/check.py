@@ -27,17 +27,20 @@ def check(
 ) -> None:
     """Compare a plan's outputs and layers with fp32."""
     from partita.cli.check_report import LayerDump, accuracy_json, print_accuracy
+    from partita.graph.files import refuse_overwriting
     from partita.video.frame_time import frame_s
     from partita.video.samples import sample_batches, sampling_job
     from partita.viewer.formats import check_output
 
     if report:
         check_output(report, [".html"])
-    if options.min_cosine is not None and options.samples is None:
+    if is_own_sample := options.min_cosine is not None and options.samples is None:
         options = replace(options, samples=source)
-    job = sampling_job(options.load(report), source, options.settings)
+    job = sampling_job(options.load(), source, options.settings)
+    if report:
+        refuse_overwriting(report, [*options.files, *job.files])
     batches = sample_batches(job, frames)
-    plan = options.partition(job.graph, frame_s(job))
+    plan = options.partition(job.graph, frame_s(job), batches if is_own_sample else None)
     accuracy = partita.check(plan, batches, on_layers=LayerDump(dump) if dump else None)
     if as_json:
         print(accuracy_json(accuracy))

@@ -18,6 +18,7 @@ from partita.cli.frame_options import FrameOptions
 if TYPE_CHECKING:
     from partita import Graph, Plan
     from partita.devices import Device
+    from partita.graph.ir import Array
     from partita.video import Settings
 
 _SAMPLES = 16
@@ -67,6 +68,9 @@ class ModelOptions:
         str | None, typer.Option(metavar="INPUT", help="What --min-cosine is measured on: 16 frames of it.")
     ] = None
     bmodel_check: Annotated[bool, typer.Option(help="Try each new bmodel once against the CPU.")] = True
+    rewrites: Annotated[
+        bool, typer.Option(help="Let real devices run faster forms of the nodes, which round otherwise.")
+    ] = True
     plan_file: Annotated[
         Path | None, typer.Option("--plan", metavar="FILE", help="Use a saved plan, with no search.")
     ] = None
@@ -87,7 +91,7 @@ class ModelOptions:
         return self.frame_options.settings(self.model)
 
     def load(self, output: Path | None = None) -> "Graph":
-        """Wrong usage is refused here, before any work, and so is an `output` that is one of the inputs."""
+        """Wrong usage is refused here, before any work. So is an `output` that is one of the inputs."""
         from partita.graph.files import refuse_overwriting
         from partita.video.sources.urls import without_secrets
 
@@ -115,14 +119,16 @@ class ModelOptions:
         saved.check_model(graph)
         return graph
 
-    def partition(self, graph: "Graph", frame_s: float = 0.0) -> "Plan":
+    def partition(
+        self, graph: "Graph", frame_s: float = 0.0, samples: "list[dict[str, Array]] | None" = None
+    ) -> "Plan":
+        """`samples` are those of --samples, if they have been read already."""
         from partita.cli.plan_report import budget_summary
         from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
             return self._saved_plan(graph, self.plan_file)
-        samples = None
-        if self.samples:
+        if self.samples and samples is None:
             from partita.video.samples import sample_batches, sampling_job
 
             job = sampling_job(graph, self.samples, self.settings)
@@ -134,6 +140,7 @@ class ModelOptions:
             objective=self.objective.value,
             samples=samples,
             frame_s=frame_s,
+            rewrites=self.rewrites,
             **self._demands(),
         )
         if plan.budget:
@@ -168,7 +175,7 @@ class ModelOptions:
         from partita.graph.partition.plan_file import read_plan
 
         named = (name for name, profile in read_plan(path).devices.items() if profile is None)
-        plan = partita.load_plan(path, graph, self._opened(named))
+        plan = partita.load_plan(path, graph, self._opened(named), rewrites=self.rewrites)
         request = plan.request
         unused = {
             "--devices": self.devices is not None and self.device_names != [d.name for d in request.devices],

@@ -50,6 +50,6 @@ def _checked(value: Value, given: Array, copy: bool | None) -> Array:
     if not value.admits(array.shape):
         raise InputError(
             f"The input {value.name!r} must have shape {format_shape(value.shape)}, not "
-            f"{format_shape(array.shape)}. Reshape it, or load the model with other shapes=."
+            f"{format_shape(array.shape)}. Reshape it, or plan the model with other shapes=."
         )
     return array

@@ -35,6 +35,7 @@ def partition(
     min_cosine: float | None = None,
     samples: Iterable[Mapping[str, Array]] | None = None,
     frame_s: float = 0.0,
+    rewrites: bool = True,
 ) -> Plan:
     """Decide where each node of `graph` runs.
 
@@ -44,6 +45,7 @@ def partition(
     `max_latency_s` bounds the predicted time of one batch alone.
     With `min_cosine`, nodes move to more precise devices until every output meets it on all the `samples`.
     `frame_s` is the host's time to make each batch, which a CPU segment has to share the cores with.
+    Without `rewrites`, real devices get the nodes as they are, and not faster forms that round otherwise.
 
     A batch size that the model leaves open is planned as 1. Where other sizes are open, the plan is
     provisional. Either way, the engine plans again for the shapes that really come.
@@ -64,7 +66,9 @@ def partition(
     patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
     pins = resolve_pins(graph, patterns, (device.name for device in request.all_devices))
     host = replace(request.host, frame_s=frame_s)
-    request = replace(request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host)
+    request = replace(
+        request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host, rewrites=rewrites
+    )
     if min_cosine is None and samples is None:
         plan = settle(request, graph)
     elif samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1):
@@ -98,7 +102,10 @@ def settle(request: Request, graph: Graph) -> Plan:
     if request.max_latency_s and not aims[0] and any(isinstance(d, TimedDevice) for d in request.devices):
         aims.append(True)
     settings = (
-        [d.tuned(graph, soonest=aim) if isinstance(d, TimedDevice) else d for d in request.devices]
+        [
+            d.tuned(graph, soonest=aim, rewrite=request.rewrites) if isinstance(d, TimedDevice) else d
+            for d in request.devices
+        ]
         for aim in aims
     )
     requests = [replace(request, devices=raced(devices)) for devices in settings]

@@ -35,10 +35,13 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
     write_whole(Path(path), plan_text(plan, profiles))
 
 
-def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str | Device] = ()) -> Plan:
+def load_plan(
+    path: str | os.PathLike[str], graph: Graph, devices: Iterable[str | Device] = (), *, rewrites: bool = True
+) -> Plan:
     """The saved plan, if it was made for this model. Its nodes count as pinned, and its shapes as fixed.
 
     The file knows devices by name. `devices` stand for those of the same name, as a `PacedDevice` must.
+    `rewrites` is as for `partition`.
     """
     if not isinstance(graph, Graph):
         raise PlanError(f"load_plan takes the graph that partita.load returns, not {type(graph).__name__}.")
@@ -56,7 +59,12 @@ def load_plan(path: str | os.PathLike[str], graph: Graph, devices: Iterable[str 
         raise PlanError(f"The plan {path} uses {listing(sorted(unknown))}, which its list of devices lacks.")
     pins = {node: homes[0] for names, homes in saved.kept.homes.items() for node in names}
     request = replace(
-        request, pins=pins, exclusions=saved.exclusions, kept=saved.kept, max_latency_s=saved.max_latency_s
+        request,
+        pins=pins,
+        exclusions=saved.exclusions,
+        kept=saved.kept,
+        max_latency_s=saved.max_latency_s,
+        rewrites=rewrites,
     )
     names = {node.name for node in graph.nodes}
     if missing := sorted(names - pins.keys()):

@@ -23,9 +23,10 @@ def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
     if isinstance(source, str) and not is_stream(source):
         with job.open(0) as video:
             count = video.frame_count or sum(1 for _ in video)  # Matroska, for one, does not say
+    wanted = min(wanted, count)
     chosen = {place * count // wanted for place in range(wanted)}
     with job.open(0) as video:
-        frames = enumerate(itertools.islice(video, max(chosen) + 1))
+        frames = enumerate(itertools.islice(video, max(chosen, default=0) + 1))
         return list(batches_of(job, (frame for index, frame in frames if index in chosen)))
 
 

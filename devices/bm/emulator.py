@@ -12,7 +12,7 @@ from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Executable, Refusal
 
 _ELEMENT_TYPES = {"f16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
-_SIZED_BY_FLOATS = ("Resize", "Upsample")  # their constants are not computed with
+_WEIGHTLESS = ("Resize", "Upsample")  # their constants are not computed with
 LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
@@ -24,7 +24,7 @@ def require_f16_weights(graph: Graph, node: Node) -> None:
 
 
 def _weights(graph: Graph, node: Node) -> dict[str, Array]:
-    names = () if node.op in _SIZED_BY_FLOATS else (name for name in node.reads if name in graph.constants)
+    names = () if node.op in _WEIGHTLESS else (name for name in node.reads if name in graph.constants)
     return {name: graph.constants[name] for name in names if graph.values[name].is_float32}
 
 

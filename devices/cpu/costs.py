@@ -45,7 +45,7 @@ def shared_out(total_s: float, part: Graph, fused: bool) -> Callable[[Graph, Nod
     """Any node's cost, given the time of the part that was timed. With `fused`, as if that were rewritten."""
     shares = remembered(part, ("kernels", runtime_version(), fused), partial(_profiled_s, part, fused))
     if shares is None:
-        return None
+        return shared_out(total_s, part, False) if fused else None
     scale = total_s / sum(shares)
     costs_s = {node: share * scale for node, share in zip(part.nodes, shares, strict=True)}
     sums_s: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
@@ -63,7 +63,7 @@ def _profiled_s(graph: Graph, fused: bool) -> list[float]:
     costs_s = {node: _FUSED_SHARE * modelled_s(graph, node) for node in graph.nodes}
     named = {**graph.producers, **{node.name: node for node in graph.nodes}}
     for (name, op), time_s in kernel_times(rewritten(graph) if fused else graph, trial_inputs(graph)).items():
-        if (origin := named.get(name.partition(PART)[0])) and PART in name:
+        if (made := re.match(rf"(?:fused )?(.*?){PART}(?![^\W_])", name)) and (origin := named.get(made[1])):
             costs_s[origin] += time_s
             continue
         # A kernel is named after a node or a value, with suffixes. Those that only reorder belong to none.

@@ -11,6 +11,7 @@ from partita.graph.passes.fold_scales import fold_scales
 from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
 from partita.graph.passes.slice_wide_blocks import slice_wide_blocks
 
+_BROADCASTS_SINCE = 7  # the opset
 REWRITES: Mapping[str, Callable[[Graph], Graph]] = {
     rewrite.__name__: rewrite
     for rewrite in (
@@ -27,6 +28,6 @@ REWRITES: Mapping[str, Callable[[Graph], Graph]] = {
 
 def rewritten(graph: Graph, names: Iterable[str] = REWRITES) -> Graph:
     """The graph itself if there is nothing to rewrite."""
-    for name in names:
+    for name in names if graph.opset >= _BROADCASTS_SINCE else ():
         graph = REWRITES[name](graph)
     return graph

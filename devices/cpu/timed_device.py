@@ -67,7 +67,7 @@ class TimedDevice(Device):
         groups = [Group(group.nodes, cost_s(graph, group.nodes[0])) for group in offer.groups]
         return Offer(groups, offer.refusals, offer.undecided, measured=True)
 
-    def tuned(self, graph: Graph, *, soonest: bool) -> Self:
+    def tuned(self, graph: Graph, *, soonest: bool, rewrite: bool) -> Self:
         """The device as it is done soonest with one batch, or else as it measures the most a second."""
         part = timed_part(graph, [group.nodes[0] for group in self.offer(graph).groups])
         if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S:
@@ -77,7 +77,7 @@ class TimedDevice(Device):
             _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
         )
         counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
-        rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1])
+        rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1]) if rewrite else ()
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
         if soonest:
             return min(times_s, key=times_s.__getitem__)
@@ -132,13 +132,13 @@ class TimedDevice(Device):
         def gains() -> list[float]:
             _log.info("Timing the model on %s. This is done once for each shape.", self.name)
             found, best, best_trial = dict.fromkeys(REWRITES, 0.0), graph, None
-            for name, rewrite in REWRITES.items():
-                if (changed := rewrite(best)) is not best:
-                    best_trial = best_trial or plain._trial(best)
-                    with contextlib.suppress(PartitaError):  # the runtime does not take that form
+            for name in REWRITES:
+                with contextlib.suppress(PartitaError):  # the runtime does not take that form
+                    if (changed := rewritten(best, [name])) is not best:
+                        best_trial = best_trial or plain._trial(best)
                         found[name] = best_trial.time_over(trial := plain._trial(changed))
-                    if found[name] > _REWRITE_GAIN:
-                        best, best_trial = changed, trial
+                        if found[name] > _REWRITE_GAIN:
+                            best, best_trial = changed, trial
             return list(found.values())
 
         found = remembered(graph, (plain._setting, *REWRITES), gains) or ()

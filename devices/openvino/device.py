@@ -12,9 +12,7 @@ from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core
 from partita.graph.errors import DeviceError, NodesRejected, brief
 from partita.graph.ir import Array, Graph, Node
-from partita.graph.operands import is_on_images
 from partita.graph.partition.device import Offer
-from partita.graph.windows import window_of
 
 _MISREAD = (
     ("Resize", ["antialias"]),
@@ -103,8 +101,12 @@ def _known_fault(graph: Graph, node: Node) -> str | None:
     for op, attributes in _MISREAD:
         if node.op == op and all(node.attrs.get(name) for name in attributes):
             return f"OpenVINO gives other numbers for {op} with {' and '.join(attributes)}"
-    if node.attrs.get("auto_pad") and is_on_images(graph, node) and min(window_of(graph, node).pads) < 0:
-        return "OpenVINO places windows elsewhere when SAME padding comes to less than none"
+    if node.attrs.get("auto_pad", "").startswith("SAME") and node.op != "ConvTranspose":
+        kernel = node.attrs.get("kernel_shape") or graph.values[node.inputs[1]].dims[2:]
+        if any(
+            stride > side + 1 for stride, side in zip(node.attrs.get("strides", ()), kernel, strict=False)
+        ):
+            return "OpenVINO places windows elsewhere when strides leave SAME padding less than none"
     return None
 
 

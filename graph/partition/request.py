@@ -48,6 +48,8 @@ class Request:
     max_latency_s: float | None = None
     host: Host = Host()
     kept: Kept | None = None
+    rewrites: bool = True
+    """Whether real devices may be given faster forms of their nodes."""
 
     @property
     def all_devices(self) -> tuple[Device, ...]:

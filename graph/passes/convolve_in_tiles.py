@@ -6,6 +6,9 @@ those give a tile of 4x4 results. An image too small to repay the larger weights
 
 All of it is Gather and matrix products, on a table with a row of channels for each pixel. The rows may lie
 in any order, so activations, sums and further such convolutions go on in the tiles' order.
+
+A pixel gets some of the rounding of its whole patch, so what would be exactly 0 comes out as noise of either
+sign. Layers for which that may matter are left alone.
 """
 
 import math
@@ -25,6 +28,11 @@ _FEWEST_CHANNELS = 64  # below that, going to the points and back costs what is 
 _FEWEST_TILES = 16
 _FEWEST_LARGE_TILES = 32
 _MOST_STACKED_WEIGHTS = 128 * 256  # runtimes pack a plain matrix ahead of time, but not a stack of them
+_TOUCHY = {
+    *("Sqrt", "Log", "Pow", "Div", "Mod", "Reciprocal", "Sign", "Floor", "Ceil", "Round", "Cast", "NonZero"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ThresholdedRelu", "LpNormalization"),
+}
+_MIXING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class _Table:
 def convolve_in_tiles(graph: Graph) -> Graph:
     edit = Edit(graph)
     tables: dict[str, _Table] = {}
+    touchy = _touchy_values(graph)
 
     def table_of(name: str) -> _Table:
         if name in tables:
@@ -47,7 +56,7 @@ def convolve_in_tiles(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         edit.begin(node)
-        if (layer := layer_at(graph, node)) and (side := _tile_side(layer)):
+        if (layer := layer_at(graph, node)) and node.outputs[0] not in touchy and (side := _tile_side(layer)):
             table, node = _convolved(edit, layer, table_of(node.inputs[0]), side), layer.linear_end
         elif (known := [tables[x] for x in node.reads if x in tables]) and treats_numbers_alike(graph, node):
             given = {name: _in_order(edit, table_of(name), known[0]) for name in graph.variables(node)}
@@ -60,10 +69,23 @@ def convolve_in_tiles(graph: Graph) -> Graph:
     return edit.done()
 
 
+def _touchy_values(graph: Graph) -> set[str]:
+    """Those that reach an op with a step or a pole at 0, before other weights have mixed them."""
+    touchy: set[str] = set()
+    for node in reversed(graph.nodes):
+        is_touchy = node.op in _TOUCHY and not (node.op == "Div" and node.inputs[1] in graph.constants)
+        if is_touchy or (node.op not in _MIXING and not touchy.isdisjoint(node.writes)):
+            touchy.update(node.reads)
+    return touchy
+
+
 def _tile_side(layer: Layer) -> int:
-    """0 if the layer would not gain."""
+    """0 if the layer would not gain, or if it only sums or counts, as over a mask."""
     batch, filters, height, width = layer.result
     if (layer.groups, layer.window) != (1, SAME_3X3) or min(layer.source[1], filters) < _FEWEST_CHANNELS:
+        return 0
+    weights = layer.graph.constants[layer.node.inputs[1]]
+    if weights.min() >= 0 or weights.max() <= 0:
         return 0
     large, small = (batch * math.ceil(height / side) * math.ceil(width / side) for side in (4, 2))
     return 4 if large >= _FEWEST_LARGE_TILES else 2 if small >= _FEWEST_TILES else 0

@@ -1,4 +1,6 @@
 import json
+import os
+import threading
 
 import numpy as np
 import onnx
@@ -7,6 +9,8 @@ import pytest
 import partita
 from partita.cli.demo.scene import Scene
 from partita.cli.demo.show import write_clip
+from tests.support.clips import grey_ramp
+from tests.support.clips import write_clip as write_grey_clip
 from tests.support.command import partita_command
 from tests.support.graphs import chain, weights
 
@@ -107,10 +111,13 @@ def test_the_rate_of_a_model_that_takes_several_pictures_is_in_batches(command, 
     assert ("batches/s" in printed, "frames/s" in printed) == (True, False)
 
 
-def test_wrong_usage_is_refused_before_a_cluster_is_joined(command):
-    assert (
-        "such as 20ms"
-        in command(
-            "run", "m.onnx", "clip.mp4", "--ray", "127.0.0.1:1", "--max-latency", "soon", status=2
-        ).stderr
-    )
+def test_a_budget_is_held_on_a_pipe_which_can_be_read_only_once(command):
+    os.mkfifo(pipe := command.folder / "pipe.mkv")
+    data = write_grey_clip(command.folder / "grey.mkv", grey_ramp(3)).read_bytes()
+    threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
+    assert "is met" in command("check", "m.onnx", pipe, *ON_FPGA, "--min-cosine", 0.5, "--no-rewrites").stderr
+
+
+def test_a_checks_report_never_overwrites_its_input(command):
+    (command.folder / "link.html").symlink_to("clip.mp4")
+    assert "overwrite an" in command("check", "m.onnx", "clip.mp4", "--report", "link.html", status=1).stderr

@@ -30,6 +30,7 @@ CASES = {
         chain((1, 1, 8, 8), ("Conv", weights(1, 1, 1, 1), {**SAME, "strides": [4, 4]})),
         None,
     ),
+    "the same in 1-D": (chain((1, 1, 8), ("Conv", weights(1, 1, 1), {**SAME, "strides": [4]})), None),
     "fan-out": (fan_out(), None),
     "flatten": (chain(IMAGE, "Relu", "Flatten", ("Mul", np.arange(60.0))), None),
     "softmax": (chain(IMAGE, "Relu", ("Softmax", {"axis": 1})), None),

@@ -135,6 +135,25 @@ def test_other_windows_are_not_tiled(window):
     assert ops_after(chain((1, 64, 24, 24), conv(64, 64, 3, **window))) == ["Conv"]
 
 
+@pytest.mark.parametrize(
+    ("steps", "tiled"),
+    [
+        ([("Conv", np.ones((64, 64, 3, 3)), SAME)], False),
+        ([conv(64, 64, 3, **SAME), "Relu", "Flatten", "Sign"], False),
+        ([conv(64, 64, 3, **SAME), ("Div", 6.0)], True),
+        ([conv(64, 64, 3, **SAME), conv(1, 64), "Abs", ("Add", 1.0), "Log"], True),
+    ],
+    ids=["a count", "a step", "a scale", "mixed again"],
+)
+def test_a_layer_whose_exact_zeros_may_matter_is_not_tiled(steps, tiled):
+    assert ("Gemm" in ops_after(chain((1, 64, 24, 24), *steps), "convolve_in_tiles")) == tiled
+
+
+def test_a_model_from_before_broadcasting_is_left_alone():
+    graph = partita.load(chain((1, 64, 24, 24), conv(64, 64, 3, **SAME), opset=6))
+    assert rewritten(graph) is graph
+
+
 @st.composite
 def networks(draw):
     """Blocks that the rewrites look for, with values that other blocks or the caller read too."""

@@ -197,3 +197,11 @@ def test_a_mask_with_more_classes_than_its_side_is_read_the_right_way(order):
 
 def test_a_class_needs_only_a_label_to_be_drawn():
     assert (annotate(ORANGE, {"classes": [{"label": "cat", "score": 0.9}]}) != ORANGE).any()
+
+
+def test_a_mask_whose_classes_and_height_have_the_inputs_proportions_too():
+    maps, size = np.zeros((1, 19, 38, 75), np.float32), (600, 300)
+    maps[0, 15] = 1
+    task = make_task(Settings(task="mask"), [Value.of("y", maps)], size)
+    [mask] = task.decode({"y": maps}, View.of(*size, size))["masks"]
+    assert (mask["class"], mask["area"]) == (15, 600 * 300)

@@ -47,11 +47,12 @@ class Mask(Task):
 
 
 def _has_channels_last(shape: Sequence[int], view: View) -> bool:
-    """The map's height and width are the pair nearer the input's proportions, or else nearer its size."""
+    """The map's height and width are the pair with the input's proportions, or else nearer its size."""
 
-    def mismatch(height: int, width: int) -> tuple[float, float]:
+    def mismatch(height: int, width: int) -> tuple[bool, float]:
         across, down = math.log(width / view.input_size[0]), math.log(height / view.input_size[1])
-        return round(abs(across - down), 6), abs(across) + abs(down)
+        rounding = 1 / height + 1 / width
+        return abs(across - down) > rounding, abs(across) + abs(down)
 
     return mismatch(*shape[:2]) < mismatch(*shape[1:])
 

@@ -119,3 +119,11 @@ def test_a_ratio_is_the_median_of_alternating_turns():
 
     long, short = (timed_as(time_s)._trial(partita.load(chain((1,), *["Abs"] * n))) for n in (2, 1))
     assert (long.time_over(short), calls[:4]) == (2, [2, 1, 1, 2])
+
+
+def test_rewrites_can_be_switched_off_also_for_a_saved_plan(timings, tmp_path):
+    timings.update({1: 1, 2: 1, 4: 1})
+    plan = partita.partition(partita.load(MODEL), rewrites=False)
+    partita.save_plan(plan, tmp_path / "p")
+    saved = [partita.load_plan(tmp_path / "p", partita.load(MODEL), rewrites=x) for x in (False, True)]
+    assert [each.devices["cpu"].rewrites for each in (plan, *saved)] == [(), (), ("fold_scales",)]
