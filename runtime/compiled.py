@@ -34,13 +34,13 @@ class CompiledPlan:
 
         self.plan, self._lane, self._traced = plan, lane, traced
         self._executables: dict[Segment, list[tuple[str, Lane, Future[Executable]]]] = {}
-        for segment in plan.segments:
-            self._executables[segment] = []
-            for index, device in enumerate(segment.replicas):
-                own = lane(f"{device} #{segment.replicas[:index].count(device)}")
-                future = own.call(partial(compile_on, device, segment))
-                self._executables[segment].append((device, own, future))
         try:
+            for segment in plan.segments:
+                self._executables[segment] = []
+                for index, device in enumerate(segment.replicas):
+                    own = lane(f"{device} #{segment.replicas[:index].count(device)}")
+                    future = own.call(partial(compile_on, device, segment))
+                    self._executables[segment].append((device, own, future))
             stages = [*map(self._segment_stage, plan.segments), *self._conversion_stages()]
         except BaseException:
             self.close()

@@ -271,6 +271,8 @@ class Executor:
                 compiled.close()
 
     def _lane(self, name: str) -> Lane:
+        if self._closed:  # as when an abandoned compile returns: nobody would wait for a new thread
+            raise PartitaError(_CLOSED)
         if name not in self._lanes:
             self._lanes[name] = Lane(name)
         return self._lanes[name]

@@ -27,6 +27,7 @@ _FUSED_SHARE = 0.05  # of its modelled cost, for a node that has no kernel of it
 _LONGEST_FUSION = 8
 _MOST_TIMED_WHOLE = 2000  # nodes
 _STRETCHES, _STRETCH = 8, 125
+_REWRITTEN_KERNEL = re.compile(rf"(?:fused )?(.*?){PART}(?![^\W_])")  # it gives the old node's name
 
 
 def modelled_s(graph: Graph, node: Node) -> float:
@@ -63,7 +64,7 @@ def _profiled_s(graph: Graph, fused: bool) -> list[float]:
     costs_s = {node: _FUSED_SHARE * modelled_s(graph, node) for node in graph.nodes}
     named = {**graph.producers, **{node.name: node for node in graph.nodes}}
     for (name, op), time_s in kernel_times(rewritten(graph) if fused else graph, trial_inputs(graph)).items():
-        if (made := re.match(rf"(?:fused )?(.*?){PART}(?![^\W_])", name)) and (origin := named.get(made[1])):
+        if (made := _REWRITTEN_KERNEL.match(name)) and (origin := named.get(made[1])):
             costs_s[origin] += time_s
             continue
         # A kernel is named after a node or a value, with suffixes. Those that only reorder belong to none.

@@ -130,7 +130,7 @@ class TimedDevice(Device):
         plain = self._set(lanes, ())
 
         def gains() -> list[float]:
-            _log.info("Timing the model on %s. This is done once for each shape.", self.name)
+            _log.info("Timing the model on %s. The figures are kept for the next time.", self.name)
             found, best, best_trial = dict.fromkeys(REWRITES, 0.0), graph, None
             for name in REWRITES:
                 with contextlib.suppress(PartitaError):  # the runtime does not take that form
