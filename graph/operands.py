@@ -75,11 +75,9 @@ def channel_affine(graph: Graph, node: Node) -> tuple[Array, Array] | None:
             return (1 / each, zeros) if is_first and each.all() else None
 
 
-def is_image_convolution(graph: Graph, node: Node) -> bool:
+def is_image_convolution(graph: Graph, node: Node, op: str = "Conv") -> bool:
     return (
-        (node.domain, node.op) == ("", "Conv")
-        and has_constant_weights(graph, node)
-        and is_on_images(graph, node)
+        (node.domain, node.op) == ("", op) and has_constant_weights(graph, node) and is_on_images(graph, node)
     )
 
 

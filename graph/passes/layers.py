@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partita.graph.ir import Array, Graph, Node
-from partita.graph.operands import ELEMENTWISE, channel_affine, has_constant_weights, is_on_images
+from partita.graph.operands import ELEMENTWISE, channel_affine, is_image_convolution, is_on_images
 from partita.graph.windows import Window, gives_output, window_of
 
 POINTWISE = Window((1, 1))
@@ -62,9 +62,7 @@ class Layer:
 
 
 def layer_at(graph: Graph, node: Node | None, op: str = "Conv") -> Layer | None:
-    if node is None or (node.domain, node.op) != ("", op):
-        return None
-    if not (has_constant_weights(graph, node) and is_on_images(graph, node)):
+    if node is None or not is_image_convolution(graph, node, op):
         return None
     window = window_of(graph, node)
     if not gives_output(graph, node, window) or (op != "Conv" and node.attrs.get("group", 1) != 1):
