@@ -142,7 +142,8 @@ def _write_json(file: IO[str], result: Result) -> None:
 @contextlib.contextmanager
 def _array_sink(path: Path) -> Iterator[Sink]:
     """Each output stacked over the frames, or as `NAME/FRAME` if its shape varies. Frames wait on disk."""
-    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any], int]]] = {}
+    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = {}
+    indices: list[int] = []
     with tempfile.TemporaryFile(dir=path.parent) as spool:
 
         def write(result: Result) -> None:
@@ -153,15 +154,19 @@ def _array_sink(path: Path) -> Iterator[Sink]:
                     )
                 start = spool.tell()
                 spool.write(array.tobytes())
-                entries.setdefault(name, []).append((start, array.shape, array.dtype, result.frame.index))
+                entries.setdefault(name, []).append((start, array.shape, array.dtype))
+            indices.append(result.frame.index)
 
         yield write
+        # Frames that the caller made may repeat a number, as from two clips in a row.
+        numbers = indices if len(set(indices)) == len(indices) else range(len(indices))
         with zipfile.ZipFile(path, "w") as archive:
             for name, frames in entries.items():
                 alike = all(frame[1] == frames[0][1] for frame in frames)
-                members = {name: frames} if alike else {f"{name}/{x[3]}": [x] for x in frames}
+                apart = {f"{name}/{number}": [x] for number, x in zip(numbers, frames, strict=True)}
+                members = {name: frames} if alike else apart
                 for key, parts in members.items():
-                    _, shape, dtype, _ = parts[0]
+                    _, shape, dtype = parts[0]
                     header = {
                         "descr": dtype.str,
                         "fortran_order": False,
@@ -169,6 +174,6 @@ def _array_sink(path: Path) -> Iterator[Sink]:
                     }
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array_header_1_0(member, header)
-                        for start, *_ in parts:
+                        for start, _, _ in parts:
                             spool.seek(start)
                             member.write(spool.read(math.prod(shape) * dtype.itemsize))

@@ -254,3 +254,10 @@ def test_frames_of_tensors_keep_their_numbers_in_outputs_of_varying_shape(tmp_pa
         "y/3": [[0]],
         "y/8": [[0, 1]],
     }
+
+
+def test_no_output_is_lost_when_given_frames_repeat_a_number(tmp_path):
+    model = parse("g (float[2] x) => (y) { y = NonZero(x) }")
+    frames = [Frame(NO_PICTURE, 0, 0.0, tensors={"x": np.float32([1, n])}) for n in (0, 1)]
+    run([frames], [tmp_path / "o.npz"], model)
+    assert [x.tolist() for x in np.load(tmp_path / "o.npz").values()] == [[[0]], [[0, 1]]]
