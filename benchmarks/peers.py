@@ -27,8 +27,8 @@ import onnx
 from PIL import Image
 
 import partita
-from partita.devices.cpu.cores import usable_cores
 from partita.devices.openvino.library import core
+from partita.support.cores import usable_cores
 from tests.support.downloads import fetch
 from tests.support.models import real_model
 from tests.support.oracle import onnxruntime

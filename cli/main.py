@@ -6,11 +6,11 @@ import sys
 
 import typer
 
-from partita.cli import bench, cache, check, devices, plan, run, setup, view
+from partita.cli.commands import bench, cache, check, devices, plan, run, setup, view
 from partita.cli.console import Exit, log_to_stderr, say
 from partita.cli.demo import command as demo
-from partita.cli.option_groups import with_option_groups
-from partita.graph.errors import PartitaError
+from partita.cli.options.groups import with_option_groups
+from partita.support.errors import PartitaError
 
 app = typer.Typer(
     help="Run one neural network across an FPGA, a TPU and the CPU at once, and stream video through it.",

@@ -2,10 +2,10 @@
 
 from partita.devices import bm, fpga
 from partita.devices.paced import PacedDevice
-from partita.graph.errors import NodesRejected
 from partita.graph.ir import Node
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import Format, Group, Segment
+from partita.support.errors import NodesRejected
 
 __all__ = [
     "Device",

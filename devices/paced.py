@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Mapping
 
 from partita.devices.cpu.device import HostExecutable
-from partita.graph.errors import DeviceError, listing
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import Group, Segment
+from partita.support.errors import DeviceError, listing
 
 # A sleep always ends late, and that comes off the next hold. Time between holds is never made up for.
 _MOST_REPAID = 0.1  # of a hold

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from partita.graph.errors import DeviceError
-from partita.graph.toml_files import check_keys, check_version, plain_key, read_toml
+from partita.support.errors import DeviceError
+from partita.support.toml_files import check_keys, check_version, plain_key, read_toml
 
 VERSION = 1
 _COMMON = ("version", "kind", "name", "measured")

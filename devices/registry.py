@@ -7,15 +7,15 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from partita.devices.bm.device import BmDevice, cards
-from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.openvino.device import OpenVinoDevice, openvino_accelerators, openvino_devices
 from partita.devices.ort.device import OrtDevice, gpu_providers, providers
 from partita.devices.profile import Profile
 from partita.devices.roofline import RooflineDevice
-from partita.graph.errors import DeviceError, PartitaError, brief, suggestion
 from partita.graph.partition.device import Device
+from partita.support.cores import usable_cores
+from partita.support.errors import DeviceError, PartitaError, brief, suggestion
 
 _ENTRY_POINTS = "partita.devices"
 _PER_TENSOR = "fpga:sim:per-tensor"

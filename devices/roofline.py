@@ -10,11 +10,11 @@ import numpy as np
 from partita.devices.cpu.convert import converter
 from partita.devices.cpu.device import HostExecutable
 from partita.devices.profile import Profile
-from partita.graph.errors import NodesRejected, listing
 from partita.graph.ir import Array, Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import HOST, Format, Group, Segment
 from partita.graph.work import bytes_moved, multiply_adds
+from partita.support.errors import NodesRejected, listing
 
 
 @dataclass(frozen=True)

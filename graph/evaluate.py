@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from partita.graph.errors import ModelError, brief
 from partita.graph.export import with_shapes_hidden, with_weights_apart
 from partita.graph.ir import Array, Graph, Value
+from partita.support.errors import ModelError, brief
 
 _PROFILED_RUNS, _MOST_PROFILED_RUNS = 3, 8
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises

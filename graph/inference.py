@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from partita.graph.errors import ModelError, brief
 from partita.graph.evaluate import Session
 from partita.graph.export import with_shapes_hidden
 from partita.graph.ir import Array, Dimension, Graph, Node, Value, bodies, format_shape
 from partita.graph.limits import check_size
+from partita.support.errors import ModelError, brief
 
 # Constants that decide a shape (axes, sizes, pads) are short. Weights need not be copied for inference.
 _LONGEST_SHAPE_OPERAND = 1024

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from partita.graph.errors import ModelError, listing
+from partita.support.errors import ModelError, listing
 
 Array: TypeAlias = NDArray[Any]
 Dimension: TypeAlias = int | str | None

@@ -2,8 +2,8 @@
 
 import math
 
-from partita.graph.errors import ModelError
 from partita.graph.ir import Value, format_shape
+from partita.support.errors import ModelError
 
 MOST_NODES = 1_000_000
 DEEPEST_NESTING = 30  # protobuf itself gives up a few bodies deeper

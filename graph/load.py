@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnx
 
-from partita.graph.errors import ModelError, brief
 from partita.graph.importing import paddle
 from partita.graph.importing.digest import model_digest
 from partita.graph.importing.functions import inlined_nodes
@@ -15,6 +14,7 @@ from partita.graph.importing.onnx_files import external_tensors, read_onnx
 from partita.graph.importing.weights import constant_of, initializers
 from partita.graph.ir import Graph, Node, Value, bodies, sort_nodes, unique_name
 from partita.graph.passes.bind_shapes import Shapes, bind_shapes
+from partita.support.errors import ModelError, brief
 
 
 def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None = None) -> Graph:

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from partita.graph.errors import DeviceError, InputError, ModelError, PartitaError, listing
 from partita.graph.evaluate import Session
 from partita.graph.ir import Graph, Value, make_model
 from partita.graph.load import load
@@ -17,6 +16,7 @@ from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.runtime.planning import partition
+from partita.support.errors import DeviceError, InputError, ModelError, PartitaError, listing
 
 _TOLERANCES = ("rtol", "atol")  # ONNX's test runner hands its own options on to `prepare`
 

@@ -5,8 +5,8 @@ from copy import deepcopy
 
 import numpy as np
 
-from partita.graph.errors import InputError, brief, listing, suggestion
 from partita.graph.ir import Array, Graph, Value, format_shape
+from partita.support.errors import InputError, brief, listing, suggestion
 
 
 class Handed(dict[str, Array]):

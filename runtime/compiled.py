@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from partita.devices.cpu.convert import converter
-from partita.graph.errors import PartitaError, brief
 from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST, Format, Segment
 from partita.scheduler.lanes import Lane
 from partita.scheduler.pipeline import Program, Replica, Stage, Step, Tensors, device_failure
+from partita.support.errors import PartitaError, brief
 
 _log = logging.getLogger("partita")
 

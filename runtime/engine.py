@@ -9,7 +9,6 @@ from functools import partial
 from numbers import Integral
 from typing import Self
 
-from partita.graph.errors import InputError, PlanError
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
 from partita.runtime.executor import Arrays, Executor
@@ -17,6 +16,7 @@ from partita.runtime.faults import FaultPolicy, OnDeviceFailure
 from partita.scheduler.lanes import run_to_end, wait
 from partita.scheduler.statistics import Recorder, Span, Statistics
 from partita.scheduler.streams import Streams
+from partita.support.errors import InputError, PlanError
 
 Batch = Mapping[str, Array]
 

@@ -19,7 +19,6 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from partita.graph.errors import InputError, ModelError, NodesRejected, PartitaError, brief
 from partita.graph.ir import Array, InputShapes, format_shape
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
@@ -32,6 +31,7 @@ from partita.runtime.faults import FaultPolicy, Watchdog, unpinned, without_devi
 from partita.scheduler.lanes import Lane, settle
 from partita.scheduler.pipeline import DeviceFailure, Pipeline, Tensors
 from partita.scheduler.statistics import Recorder
+from partita.support.errors import InputError, ModelError, NodesRejected, PartitaError, brief
 
 Arrays = dict[str, Array]
 _Flight = tuple[CompiledPlan, Arrays, Future[Arrays]]

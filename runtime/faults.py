@@ -7,9 +7,9 @@ from numbers import Real
 from typing import Literal, get_args
 
 from partita.devices.cpu.device import CpuDevice
-from partita.graph.errors import PlanError, suggestion
 from partita.graph.partition.request import Request
 from partita.scheduler.lanes import Lane
+from partita.support.errors import PlanError, suggestion
 
 OnDeviceFailure = Literal["error", "fallback"]
 

@@ -7,12 +7,9 @@ from dataclasses import replace
 from numbers import Real
 from typing import get_args
 
-from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
-from partita.devices.cpu.timed_device import TimedDevice, raced
+from partita.devices.hosted.timed_device import TimedDevice, raced
 from partita.devices.registry import open_device
-from partita.graph.collector import collector_paused
-from partita.graph.errors import DeviceError, ModelError, PlanError, suggestion
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
@@ -22,6 +19,18 @@ from partita.graph.partition.segment import HOST
 from partita.graph.passes.bind_shapes import bind_shapes
 from partita.runtime.accuracy.budget import hold_budget
 from partita.runtime.accuracy.probing import fitted_samples
+from partita.support.collector import collector_paused
+from partita.support.cores import usable_cores
+from partita.support.errors import DeviceError, ModelError, PlanError, suggestion
+
+
+def _draw_svg(plan: Plan) -> str | None:
+    from partita.viewer.formats import notebook_svg
+
+    return notebook_svg(plan)
+
+
+Plan.draw_svg = _draw_svg
 
 
 def partition(
@@ -70,12 +79,12 @@ def partition(
         request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host, rewrites=rewrites
     )
     if min_cosine is None and samples is None:
-        plan = settle(request, graph)
+        plan = tuned_plan(request, graph)
     elif samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1):
         raise PlanError("An accuracy budget needs both samples, and a min_cosine of over 0 and at most 1.")
     else:
         graph, batches = fitted_samples(graph, samples)
-        plan = hold_budget(settle(request, graph), batches, float(min_cosine))
+        plan = hold_budget(tuned_plan(request, graph), batches, float(min_cosine))
     if plan.overrun:
         way_out = "lower the accuracy budget" if plan.budget and plan.budget.moved else "add a faster device"
         raise PlanError(f"{plan.overrun}. Raise the bound, or {way_out}.")
@@ -93,7 +102,7 @@ def open_request(
 
 
 @collector_paused()
-def settle(request: Request, graph: Graph) -> Plan:
+def tuned_plan(request: Request, graph: Graph) -> Plan:
     """A request's first plan, with each real device's lanes and rewrites as suit its objective."""
     graph = _with_batch_of_one(graph)
     if graph.input_shapes is None:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from partita.devices.profile import Profile
 from partita.devices.registry import device_of_profile
-from partita.graph.errors import PlanError, listing
-from partita.graph.files import refuse_overwriting, write_whole
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.plan_file import plan_text, read_plan
 from partita.graph.passes.bind_shapes import bind_shapes
-from partita.runtime.planning import open_request, settle
+from partita.runtime.planning import open_request, tuned_plan
+from partita.support.errors import PlanError, listing
+from partita.support.files import refuse_overwriting, write_whole
 
 _log = logging.getLogger("partita")
 
@@ -71,7 +71,7 @@ def load_plan(
         raise PlanError(f"The plan {path} has no place for {listing(missing)}. Make it again.")
     if extra := sorted(pins.keys() - names):
         raise PlanError(f"The plan {path} names {listing(extra)}, which the model lacks. Make it again.")
-    plan = settle(request, graph)
+    plan = tuned_plan(request, graph)
     if plan.overrun:
         _log.warning("%s, on this machine.", plan.overrun)
     return plan

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from partita.graph.errors import DeviceError, InputError, NodesRejected, PartitaError, brief
 from partita.graph.ir import Array
 from partita.scheduler.lanes import Lane
 from partita.scheduler.statistics import Phase, Recorder, Span
+from partita.support.errors import DeviceError, InputError, NodesRejected, PartitaError, brief
 
 Tensors = dict[Hashable, Array]
 

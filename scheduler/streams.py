@@ -17,9 +17,9 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from partita.graph.errors import PartitaError
 from partita.scheduler.lanes import Lane, run_to_end, settle, wait
 from partita.scheduler.pipeline import DeviceFailure
+from partita.support.errors import PartitaError
 
 T = TypeVar("T")
 Submit = Callable[[Any, Future[T]], None]

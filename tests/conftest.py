@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from partita.devices.bm import toolchain
 from partita.devices.registry import open_device
-from partita.graph.files import cache_folder
+from partita.support.files import cache_folder
 from tests.support.downloads import unavailable
 
 settings.register_profile(

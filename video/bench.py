@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
-from partita.devices.cpu.timing import trial_inputs
-from partita.graph.errors import PlanError
+from partita.devices.hosted.timing import trial_inputs
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.runtime.planning import partition
 from partita.scheduler.statistics import Span
-from partita.video.job import Job
+from partita.support.errors import PlanError
+from partita.video.pipeline.job import Job
 from partita.video.samples import batches_of
 
 Batches = Callable[[], Generator[Mapping[str, Array], None, None]]

@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from partita.video.job import Job
+from partita.video.pipeline.job import Job
 
 _TIMED_FRAMES = 4
 

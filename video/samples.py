@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from partita.graph.ir import Array, Graph
-from partita.video.flow import Flow
-from partita.video.job import Job
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
 from partita.video.settings import Settings
 from partita.video.sources.urls import is_stream
 from partita.video.sources.video import Frame

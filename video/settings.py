@@ -10,8 +10,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Self
 
-from partita.graph.errors import VideoError, brief
-from partita.graph.toml_files import check_keys, check_version, read_toml
+from partita.support.errors import VideoError, brief
+from partita.support.toml_files import check_keys, check_version, read_toml
 
 VERSION = 1
 RESIZES = ("stretch", "letterbox", "crop")

@@ -7,24 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from partita.graph.errors import PlanError, VideoError
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
 from partita.graph.partition.request import Objective
-from partita.graph.toml_files import check_keys
 from partita.runtime.planning import partition
-from partita.video.flow import Flow
-from partita.video.job import Job
-from partita.video.local import LocalRun
-from partita.video.readers import Trace
-from partita.video.results import Results
+from partita.support.errors import PlanError, VideoError
+from partita.support.toml_files import check_keys
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
+from partita.video.pipeline.local import LocalRun
+from partita.video.pipeline.readers import Trace
+from partita.video.pipeline.results import Results
 from partita.video.settings import Settings
-from partita.video.sinks import destinations
+from partita.video.sinks.outputs import destinations
+from partita.video.sinks.summary import write_results
 from partita.video.sources import Source
 from partita.video.sources.video import Video
-from partita.video.summary import write_results
 
 
 def stream(

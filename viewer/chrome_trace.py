@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from partita.graph.files import writing, written_whole
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
+from partita.support.files import writing, written_whole
 
 
 class ChromeTrace:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from partita.graph.errors import OutputError, PlanError
-from partita.graph.files import write_whole, written_whole
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
+from partita.support.errors import OutputError, PlanError
+from partita.support.files import write_whole, written_whole
 from partita.viewer import graphviz
 from partita.viewer.chrome_trace import chrome_trace
 from partita.viewer.dot import dot_source, picture

@@ -6,7 +6,7 @@ import os
 from functools import cache
 from types import ModuleType
 
-from partita.graph.errors import OutputError, brief
+from partita.support.errors import OutputError, brief
 
 HOW_TO_INSTALL = 'Install the view extra: pip install ".[view]" in Partita\'s folder.'
 

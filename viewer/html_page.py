@@ -8,10 +8,10 @@ from dataclasses import asdict
 from importlib.resources import files
 from typing import Protocol
 
-from partita.graph.collector import collector_paused
-from partita.graph.json_values import finite
 from partita.graph.partition.explanation import explain
 from partita.graph.partition.plan import Plan
+from partita.support.collector import collector_paused
+from partita.support.json_values import finite
 from partita.viewer import words
 from partita.viewer.diagram import colours
 from partita.viewer.drawing import Drawing, Json

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from partita.graph.files import refuse_overwriting, write_whole
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
+from partita.support.files import refuse_overwriting, write_whole
 from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
 from partita.viewer.formats import check_output
 from partita.viewer.html_page import html_page

@@ -7,16 +7,16 @@ from pathlib import Path
 import partita
 from partita.cli.console import console, say
 from partita.cli.demo.scene import FPS, LABELS, Scene
-from partita.cli.plan_report import print_plan
-from partita.cli.run_report import run_with_progress
+from partita.cli.reports.plan import print_plan
+from partita.cli.reports.run import run_with_progress
 from partita.devices.bm import toolchain
-from partita.graph.files import write_whole, writing, written_whole
-from partita.video.encode import Encoder
-from partita.video.flow import Flow
-from partita.video.job import Job
-from partita.video.local import LocalRun
+from partita.support.files import write_whole, writing, written_whole
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
+from partita.video.pipeline.local import LocalRun
 from partita.video.settings import Settings
-from partita.video.sinks import Destination
+from partita.video.sinks.encode import Encoder
+from partita.video.sinks.outputs import Destination
 from partita.video.tasks.boxes import iou
 from partita.video.tasks.task import Record
 from partita.viewer import graphviz

@@ -15,10 +15,10 @@ from partita.devices.bm.module import Module
 from partita.devices.bm.targets import Target
 from partita.devices.bm.worker import Worker, WorkerFailed
 from partita.devices.cpu.device import HostExecutable
-from partita.graph.errors import DeviceError, NodesRejected
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Executable
 from partita.graph.parts import part_of
+from partita.support.errors import DeviceError, NodesRejected
 
 # How the simulator ends on a command that it cannot carry out.
 _CRASHES = (255, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE)

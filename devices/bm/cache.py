@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from partita.graph.errors import OutputError
-from partita.graph.files import cache_folder, write_whole
+from partita.support.errors import OutputError
+from partita.support.files import cache_folder, write_whole
 
 _VERSION = 1
 _log = logging.getLogger("partita")

@@ -18,7 +18,7 @@ import numpy as np
 from partita.devices.bm import toolchain
 from partita.devices.bm.module import WEIGHTS_FILE, Module
 from partita.devices.bm.targets import Target
-from partita.graph.errors import DeviceError, brief
+from partita.support.errors import DeviceError, brief
 
 _BMODEL = "net.bmodel"
 _PROFILES = ("compiler_profile_0.txt", "_0.dat")  # the second is the BM1684's

@@ -12,10 +12,10 @@ from partita.devices.bm.subgraph import Subgraph
 from partita.devices.bm.targets import CHIP_IDS, PRECISIONS, Target
 from partita.devices.bm.worker import Worker
 from partita.devices.cpu.device import HostExecutable
-from partita.graph.errors import DeviceError
 from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
+from partita.support.errors import DeviceError
 
 
 def cards() -> list[str]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from partita.graph.errors import NodesRejected
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Executable, Refusal
+from partita.support.errors import NodesRejected
 
 _ELEMENT_TYPES = {"f16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 _WEIGHTLESS = ("Resize", "Upsample")  # their constants are not computed with

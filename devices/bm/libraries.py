@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from partita.devices.bm import toolchain
-from partita.graph.errors import DeviceError
+from partita.support.errors import DeviceError
 
 DEVICE_FILES = Path("/dev")
 _LIBSOPHON = "/opt/sophon/libsophon-current"

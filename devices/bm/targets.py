@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from partita.graph.errors import DeviceError
+from partita.support.errors import DeviceError
 
 PRECISIONS = {"bm1684": ("f32",), "bm1684x": ("f32", "f16", "bf16"), "bm1688": ("f32", "f16")}
 CHIP_IDS = {0x1684: "bm1684", 0x1686: "bm1684x", 0x1686A200: "bm1688"}

@@ -12,8 +12,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from partita.graph.errors import DeviceError, brief
-from partita.graph.files import cache_folder
+from partita.support.errors import DeviceError, brief
+from partita.support.files import cache_folder
 
 VERSION = "1.30.2"
 WHEEL_SHA256 = "542807361c9eeb0777a7bd35e501d8c71cce767e4bce021a3cb3a7c25c35f909"

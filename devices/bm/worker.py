@@ -17,7 +17,7 @@ from typing import Any
 from partita.devices.bm import worker_main
 from partita.devices.bm.compiler import Bmodel
 from partita.devices.bm.libraries import Libraries
-from partita.graph.errors import DeviceError
+from partita.support.errors import DeviceError
 
 PATIENCE_S = 60.0
 _LOG_BYTES_READ = 16_384

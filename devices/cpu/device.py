@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
+from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.evaluate import Session, runtime_version
 from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Executable, Offer

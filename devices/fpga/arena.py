@@ -8,10 +8,10 @@ O(images x images alive together).
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from partita.devices.fpga.launches import Image, Region, Step
+from partita.devices.fpga.launches import Command, Image, Region
 
 
-def place_images(steps: Sequence[Step], ports: Iterable[Image]) -> dict[Image, Image]:
+def place_images(steps: Sequence[Command], ports: Iterable[Image]) -> dict[Image, Image]:
     placed: dict[Image, Image] = {}
     offset = 0
     for image in ports:

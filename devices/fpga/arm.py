@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from partita.devices.fpga import images
-from partita.devices.fpga.launches import Join, JoinPhases, Pad, Slice, Step
+from partita.devices.fpga.launches import Command, Join, JoinPhases, Pad, Slice
 from partita.graph.ir import Array
 
 
-def rearrange(step: Step, sources: Sequence[Array]) -> tuple[Array, float]:
+def rearrange(step: Command, sources: Sequence[Array]) -> tuple[Array, float]:
     """The target's pixels, and the magnitude that its scale pair is made from."""
     height, width, channels = shape = step.target.shape
     match step:

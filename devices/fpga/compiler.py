@@ -9,7 +9,7 @@ import numpy as np
 from partita.devices.fpga.arena import place_images
 from partita.devices.fpga.formats import align
 from partita.devices.fpga.fusion import layers_from
-from partita.devices.fpga.launches import BUFFER_ALIGN, Image, Region, Step
+from partita.devices.fpga.launches import BUFFER_ALIGN, Command, Image, Region
 from partita.devices.fpga.layers import Layer, image_shape
 from partita.devices.fpga.lowering import lower
 from partita.graph.partition.segment import Segment
@@ -22,7 +22,7 @@ class Routine:
     nodes: tuple[str, ...]
     items: int
     """How many images a batch has here. A segment's branches need not agree on that."""
-    steps: tuple[Step, ...]
+    steps: tuple[Command, ...]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def compile_segment(segment: Segment, *, scale_each_filter: bool = True) -> Prog
     for image in placed.values():
         nbytes[image.region] = max(nbytes[image.region], image.offset + image.footprint)
 
-    def located(step: Step) -> Step:
+    def located(step: Command) -> Command:
         return replace(
             step, sources=tuple(placed[image] for image in step.sources), target=placed[step.target]
         )

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from partita.devices.fpga.formats import ELEMENT_ALIGN, FILTER_ALIGN, align
-from partita.devices.fpga.launches import Convolution, Depthwise, Launch, Pooling, Step
+from partita.devices.fpga.launches import Command, Convolution, Depthwise, Launch, Pooling
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Board:
     flush_s: float
     scale_each_filter: bool
 
-    def step_s(self, step: Step) -> float:
+    def step_s(self, step: Command) -> float:
         """Alignment padding costs as real work does."""
         height, width, channels = step.target.shape
         if not isinstance(step, Launch):

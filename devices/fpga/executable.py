@@ -9,11 +9,11 @@ import numpy as np
 from partita.devices.fpga import arm, images
 from partita.devices.fpga.compiler import Program, Routine
 from partita.devices.fpga.driver import B, Driver
-from partita.devices.fpga.launches import PAIR_BYTES, Image, Launch, Region, Step
-from partita.graph.errors import InputError, NodesRejected
+from partita.devices.fpga.launches import PAIR_BYTES, Command, Image, Launch, Region
 from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
 from partita.graph.partition.segment import Segment
+from partita.support.errors import InputError, NodesRejected
 
 
 class FpgaExecutable(Executable, Generic[B]):
@@ -65,7 +65,7 @@ class FpgaExecutable(Executable, Generic[B]):
         self._shared.clear()
         self._spare.clear()
 
-    def _take(self, step: Step, routine: Routine, buffers: Mapping[Region, B]) -> None:
+    def _take(self, step: Command, routine: Routine, buffers: Mapping[Region, B]) -> None:
         target = buffers[step.target.region]
         if not isinstance(step, Launch):
             sources = [self._read(buffers[image.region], image) for image in step.sources]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from partita.graph.errors import DeviceError
 from partita.graph.ir import Array
+from partita.support.errors import DeviceError
 
 __all__ = ["FilterImage", "pack_bias_scale", "pack_conv", "pack_deconv", "pack_depthwise", "pack_fc"]
 

@@ -76,12 +76,12 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Command:
     sources: tuple[Image, ...]
     target: Image
 
 
-class Launch(Step):
+class Launch(Command):
     """One command to an engine. Its weights are given as offsets into their buffer."""
 
 
@@ -118,7 +118,7 @@ class Sum(Launch):
 
 
 @dataclass(frozen=True, eq=False)
-class Pad(Step):
+class Pad(Command):
     """The ARM core lays the source into a larger image."""
 
     before: Pair
@@ -126,7 +126,7 @@ class Pad(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Slice(Step):
+class Slice(Command):
     """The ARM core copies some rows (axis 0) or channels (axis 2)."""
 
     axis: int
@@ -134,14 +134,14 @@ class Slice(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Join(Step):
+class Join(Command):
     """The ARM core puts the parts of a split layer side by side."""
 
     axis: int
 
 
 @dataclass(frozen=True, eq=False)
-class JoinPhases(Step):
+class JoinPhases(Command):
     """The ARM core interleaves the row phases of a transposed convolution, and trims each side."""
 
     trim: int

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from partita.devices.fpga.compiler import Program, WeightImage
-from partita.devices.fpga.launches import Activation, Image, Kernel, Launch, Step
+from partita.devices.fpga.launches import Activation, Command, Image, Kernel, Launch
 
 _OFFSETS = ("filters", "filter_pair", "bias_scale", "weights", "bias")
 
@@ -37,7 +37,7 @@ def _lines(program: Program, names: dict[WeightImage, str]) -> Iterator[str]:
             yield f"    {', '.join(_arguments(step))}"
 
 
-def _arguments(step: Step) -> Iterator[str]:
+def _arguments(step: Command) -> Iterator[str]:
     for name in (item.name for item in fields(step)[2:]):
         match value := getattr(step, name):
             case Kernel():

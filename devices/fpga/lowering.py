@@ -20,6 +20,7 @@ from partita.devices.fpga import formats, limits
 from partita.devices.fpga.formats import ELEMENT_ALIGN, FilterImage, align
 from partita.devices.fpga.launches import (
     Activation,
+    Command,
     Convolution,
     Depthwise,
     Image,
@@ -29,7 +30,6 @@ from partita.devices.fpga.launches import (
     Pad,
     Pooling,
     Slice,
-    Step,
     Sum,
 )
 from partita.devices.fpga.layers import Layer
@@ -41,7 +41,7 @@ _ROWS, _CHANNELS = 0, 2
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 
 
-def lower(layer: Layer, sources: tuple[Image, ...], target: Image, store: Store) -> list[Step]:
+def lower(layer: Layer, sources: tuple[Image, ...], target: Image, store: Store) -> list[Command]:
     lowering = _Lowering(store)
     if any(layer.extra_padding):
         sources = (lowering.pad(layer, sources[0]),)
@@ -61,7 +61,7 @@ def lower(layer: Layer, sources: tuple[Image, ...], target: Image, store: Store)
 
 class _Lowering:
     def __init__(self, store: Store) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Command] = []
         self._store = store
 
     def pad(self, layer: Layer, source: Image) -> Image:

@@ -7,12 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from partita.devices.cpu.acceptance import refusals_of
-from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
+from partita.devices.hosted.acceptance import refusals_of
+from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core
-from partita.graph.errors import DeviceError, NodesRejected, brief
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Offer
+from partita.support.errors import DeviceError, NodesRejected, brief
 
 _MISREAD = (
     ("Resize", ["antialias"]),

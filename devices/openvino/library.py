@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from partita.graph.errors import DeviceError
+from partita.support.errors import DeviceError
 
 _TELEMETRY = "openvino_telemetry"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from partita.devices.cpu.acceptance import refusals_of
-from partita.devices.cpu.timed_device import Run, TimedDevice, threads_a_lane
+from partita.devices.hosted.acceptance import refusals_of
+from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.builder import GraphBuilder
-from partita.graph.errors import DeviceError, ModelError, suggestion
 from partita.graph.evaluate import Provider, Session, installed_providers, runtime_version
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Offer
+from partita.support.errors import DeviceError, ModelError, suggestion
 
 _SUFFIX = "ExecutionProvider"
 _GPUS = ("CUDA", "ROCM", "MIGraphX", "Dml")

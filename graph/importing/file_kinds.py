@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from partita.graph.errors import ModelError
+from partita.support.errors import ModelError
 
 _HEAD_BYTES = 512
 _FROM_TORCH = "Partita never unpickles. Export the model with torch.onnx.export"

@@ -13,9 +13,9 @@ from functools import cache
 
 import onnx
 
-from partita.graph.errors import ModelError
 from partita.graph.ir import bodies, unique_name
 from partita.graph.limits import DEEPEST_NESTING, MOST_NODES, too_deep
+from partita.support.errors import ModelError
 
 _Key = tuple[str, str, str]
 

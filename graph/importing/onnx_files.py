@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnx
 
-from partita.graph.errors import ModelError
 from partita.graph.importing.file_kinds import not_onnx, refuse_other_formats
 from partita.graph.ir import Value, bodies
 from partita.graph.limits import LARGEST_FILE_BYTES, too_deep
+from partita.support.errors import ModelError
 
 
 def read_onnx(path: Path) -> tuple[onnx.ModelProto, list[Path]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import onnx
 
-from partita.graph.errors import ModelError, OutputError, listing
-from partita.graph.files import cache_folder, write_whole
 from partita.graph.importing.file_kinds import read_head
 from partita.graph.importing.paddle_converters import CONVERTERS, Converter
 from partita.graph.importing.paddle_weights import check_weights
 from partita.graph.limits import LARGEST_FILE_BYTES
+from partita.support.errors import ModelError, OutputError, listing
+from partita.support.files import cache_folder, write_whole
 
 _CACHE_VERSION = 1
 # The weights that go with the programs of Paddle 1, which had no suffixes.

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from partita.graph.errors import ModelError, brief
-from partita.graph.files import cache_folder
+from partita.support.errors import ModelError, brief
+from partita.support.files import cache_folder
 
 _PYTHONS = ("3.12", "3.11", "3.10")  # those that both versions have wheels for
 _PRINT_VERSION = "import sys; print(*sys.version_info[:2], sep='.')"

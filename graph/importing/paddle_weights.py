@@ -14,8 +14,8 @@ from typing import Any
 
 from google.protobuf import empty_pb2, message, unknown_fields  # type: ignore[import-untyped]
 
-from partita.graph.errors import ModelError
 from partita.graph.importing.file_kinds import refuse_other_formats
+from partita.support.errors import ModelError
 
 _DENSE_TENSOR = 7
 _ITEM_BYTES = {0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2, 23: 8, 24: 16}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from networkx.utils import UnionFind
 
-from partita.graph.errors import PlanError
 from partita.graph.ir import Node
 from partita.graph.partition.device import Device
 from partita.graph.partition.options import gather_options
@@ -17,6 +16,7 @@ from partita.graph.partition.search.estimator import Estimator
 from partita.graph.partition.search.pricing import priced_placements
 from partita.graph.partition.search.space import Space
 from partita.graph.partition.segment import Group
+from partita.support.errors import PlanError
 
 _PRICING_WORK = 15_000  # fallbacks x nodes
 _SEARCH_WORK = 3_000  # the same, for those whose what-if plan is also searched for

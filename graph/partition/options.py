@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from partita.graph.errors import DeviceError, PlanError
 from partita.graph.ir import Graph, Node
 from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.request import Request
 from partita.graph.partition.segment import Group
 from partita.graph.quantised import quantised_refusals
+from partita.support.errors import DeviceError, PlanError
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,10 @@
 """A plan: segments, the conversions between them, and what the cost model expects of both."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import networkx as nx
 
@@ -45,6 +46,8 @@ class Plan:
     eager: bool
     """Whether segments also end where another device waits for one of their values."""
     budget: BudgetOutcome | None = None
+    draw_svg: ClassVar[Callable[["Plan"], str | None]] = lambda _: None
+    """What a notebook shows. The layer that knows the viewer sets it."""
 
     @property
     def kept(self) -> Kept:
@@ -148,9 +151,7 @@ class Plan:
         return dag
 
     def _repr_svg_(self) -> str | None:
-        from partita.viewer.formats import notebook_svg
-
-        return notebook_svg(self)
+        return Plan.draw_svg(self)
 
     def __repr__(self) -> str:
         return (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from partita.graph.errors import PlanError, brief
 from partita.graph.ir import Graph, format_shape
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.request import Kept, Objective
-from partita.graph.toml_files import check_version
+from partita.support.errors import PlanError, brief
+from partita.support.toml_files import check_version
 
 VERSION = 1
 _FORMAT = "partita plan"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from partita.graph.errors import NodesRejected, PlanError, listing, suggestion
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
+from partita.support.errors import NodesRejected, PlanError, listing, suggestion
 
 Objective = Literal["throughput", "latency", "priority"]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TypeAlias
 
-from partita.graph.errors import ModelError, listing, suggestion
 from partita.graph.ir import Graph, Value, format_shape
 from partita.graph.passes.fold_constants import fold_constants
 from partita.graph.passes.forget_body_shapes import forget_body_shapes
 from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
+from partita.support.errors import ModelError, listing, suggestion
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 

@@ -16,11 +16,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from partita.graph.errors import ModelError
 from partita.graph.evaluate import Session
 from partita.graph.inference import Inference
 from partita.graph.ir import Array, Graph, Node, Value
 from partita.graph.limits import check_size
+from partita.support.errors import ModelError
 
 _RANDOM = {
     "Bernoulli",

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from partita.devices.cpu.device import CpuDevice
-from partita.graph.errors import PlanError, listing
 from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.planner import best_plan, make_plan, score
 from partita.runtime.accuracy.check import output_errors, worst
 from partita.runtime.accuracy.probing import reference
 from partita.runtime.accuracy.sensitivity import harms
 from partita.runtime.executor import Arrays
+from partita.support.errors import PlanError, listing
 
 _MOST_UNDONE = 6
 _EFFORT = 0.5

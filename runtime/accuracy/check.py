@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from partita.graph.errors import PlanError
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
@@ -13,6 +12,7 @@ from partita.runtime.accuracy.difference import Difference, difference
 from partita.runtime.accuracy.probing import fitted_samples, layers_of, movable, probe, reference
 from partita.runtime.engine import Engine
 from partita.runtime.executor import Arrays
+from partita.support.errors import PlanError
 
 DRIFT_COSINE = 0.999
 

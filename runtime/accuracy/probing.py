@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from partita.devices.cpu.cores import usable_cores
 from partita.devices.cpu.device import CpuDevice
-from partita.graph.errors import InputError
 from partita.graph.evaluate import Session
 from partita.graph.ir import Graph, Node, unique_name
 from partita.graph.partition.plan import Plan
@@ -15,6 +13,8 @@ from partita.graph.passes.bind_shapes import bind_shapes
 from partita.runtime.batches import accept_batch
 from partita.runtime.engine import Engine
 from partita.runtime.executor import Arrays
+from partita.support.cores import usable_cores
+from partita.support.errors import InputError
 
 
 @dataclass(frozen=True)

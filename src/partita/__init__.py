@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from partita import backend, devices, video
     from partita.graph.builder import GraphBuilder
-    from partita.graph.errors import PartitaError
+    from partita.support.errors import PartitaError
     from partita.graph.ir import Graph
     from partita.graph.load import load
     from partita.graph.partition.plan import Plan

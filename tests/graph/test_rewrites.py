@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import partita
-from partita.devices.cpu.rewrites import rewritten
+from partita.devices.hosted.rewrites import rewritten
 from tests.support.graphs import chain, norm, parse, weights
 from tests.support.models import real_model
 from tests.support.oracle import assert_matches, random_inputs, reference

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices import NodesRejected
-from partita.graph.errors import InputError
+from partita.support.errors import InputError
 from tests.support.cluster import ROOT
 from tests.support.graphs import chain
 from tests.support.probe import Events, Probe, batch, failing_at, hanging_at, number_of, through

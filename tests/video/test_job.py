@@ -7,14 +7,14 @@ import pytest
 
 import partita
 from partita.video import Settings
-from partita.video.encode import Encoder
-from partita.video.flow import Flow
-from partita.video.job import Job
-from partita.video.local import LocalRun
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
+from partita.video.pipeline.local import LocalRun
 from partita.video.samples import sample_batches, sampling_job
-from partita.video.sinks import destinations
+from partita.video.sinks.encode import Encoder
+from partita.video.sinks.outputs import destinations
+from partita.video.sinks.summary import write_results
 from partita.video.sources.video import NO_PICTURE, Frame
-from partita.video.summary import write_results
 from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.graphs import chain, parse
 from tests.support.probe import PATIENCE_S, Events, Probe

@@ -1,7 +1,7 @@
 import pytest
 
 import partita
-from partita.cli.frame_options import FrameOptions
+from partita.cli.options.frames import FrameOptions
 from partita.video import Settings
 
 TOML = """\

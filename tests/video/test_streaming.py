@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import partita
+from partita.scheduler.counts import Ledger
+from partita.scheduler.inbox import Inbox
 from partita.video import Counts, Settings
-from partita.video.counts import Ledger
-from partita.video.flow import Flow
-from partita.video.inbox import Inbox
+from partita.video.pipeline.flow import Flow
 from partita.video.sources.video import Frame
 from partita.video.throttle import Throttle
 from tests.support.graphs import chain

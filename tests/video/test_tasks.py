@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import partita
 from partita.graph.ir import Value
 from partita.video import Settings, View
-from partita.video.draw import annotate
-from partita.video.flow import Flow
-from partita.video.job import Job
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
+from partita.video.sinks.draw import annotate
 from partita.video.sources.video import Frame
 from partita.video.tasks import make_task
 from tests.support.graphs import chain, parse

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from partita.graph.errors import DeviceError, PartitaError, brief
+from partita.support.errors import DeviceError, PartitaError, brief
 
 _PLACED_FAMILIES = ("fpga", "bm")
 _CONNECT_S = 5.0

@@ -16,14 +16,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from partita.graph.errors import DeviceError, PartitaError, VideoError, brief
 from partita.graph.ir import Graph
 from partita.graph.partition.plan import Plan
+from partita.scheduler.counts import Counts
+from partita.support.errors import DeviceError, PartitaError, VideoError, brief
 from partita.video.cluster.connection import import_ray, joined, resources_for, room_for
 from partita.video.cluster.worker import Assignment, Reply, Worker
-from partita.video.counts import Counts
-from partita.video.job import Job, Result
-from partita.video.results import Results
+from partita.video.pipeline.job import Job, Result
+from partita.video.pipeline.results import Results
 
 _PLACED_WITHIN_S = 120.0
 _CLOSED_WITHIN_S = 1.0

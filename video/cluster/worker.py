@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from partita.graph.errors import PartitaError
 from partita.graph.ir import Graph
 from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
-from partita.video.counts import Counts
-from partita.video.job import Job, Result
-from partita.video.local import LocalRun, engine_for
-from partita.video.readers import Positions
+from partita.scheduler.counts import Counts
+from partita.support.errors import PartitaError
+from partita.video.pipeline.job import Job, Result
+from partita.video.pipeline.local import LocalRun, engine_for
+from partita.video.pipeline.readers import Positions
 from partita.video.sources.video import NO_PICTURE
 
 _REPLY_WITHIN_S = 0.5  # so that notices get through while a camera is down

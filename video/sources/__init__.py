@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from partita.graph.errors import VideoError
 from partita.graph.ir import Value
+from partita.support.errors import VideoError
 from partita.video.sources import arrays, images
 from partita.video.sources.camera import Camera, Reconnection
 from partita.video.sources.clip import open_file

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from partita.graph.errors import VideoError, listing
 from partita.graph.ir import Array, Value, format_shape
+from partita.support.errors import VideoError, listing
 from partita.video.sources.images import upright_rgb
 from partita.video.sources.video import NO_PICTURE, Frame, Video
 

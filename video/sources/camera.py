@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import av
 
-from partita.graph.errors import VideoError
+from partita.support.errors import VideoError
 from partita.video.sources.clip import Clip, cause, open_container
 from partita.video.sources.urls import is_v4l2, without_secrets
 from partita.video.sources.video import Frame, Video

@@ -12,7 +12,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from partita.graph.errors import VideoError
+from partita.support.errors import VideoError
 from partita.video.sources.urls import without_secrets
 from partita.video.sources.video import ASSUMED_FPS, Frame, Video
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from partita.graph.errors import VideoError, suggestion
 from partita.graph.ir import Value, format_shape
+from partita.support.errors import VideoError, suggestion
 from partita.video.settings import Settings
 from partita.video.tasks.classify import Classify
 from partita.video.tasks.custom import Custom

@@ -7,7 +7,7 @@ import numpy as np
 
 from partita.graph.ir import Array
 from partita.video.tasks.task import Record, Task
-from partita.video.view import View
+from partita.video.transforms.view import View
 
 _MOST_CANDIDATES = 3000
 

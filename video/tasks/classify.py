@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from partita.graph.ir import Array, Value
-from partita.video.preprocess import IMAGENET
 from partita.video.tasks.task import Record, Task, softmax
-from partita.video.view import View
+from partita.video.transforms.preprocess import IMAGENET
+from partita.video.transforms.view import View
 
 
 class Classify(Task):

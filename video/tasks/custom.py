@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-from partita.graph.errors import VideoError, brief, suggestion
 from partita.graph.ir import Array
+from partita.support.errors import VideoError, brief, suggestion
 from partita.video.settings import Settings
 from partita.video.tasks.task import Record, Task
-from partita.video.view import View
+from partita.video.transforms.view import View
 
 
 class Custom(Task):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from partita.graph.ir import Array, Value
-from partita.video.preprocess import IMAGENET
 from partita.video.tasks.boxes import Detector
 from partita.video.tasks.task import Record, softmax
-from partita.video.view import View
+from partita.video.transforms.preprocess import IMAGENET
+from partita.video.transforms.view import View
 
 _USUAL_QUERIES = 100
 

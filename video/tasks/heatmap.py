@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from partita.graph.ir import Array, Value
-from partita.video.preprocess import Normalisation
 from partita.video.tasks.boxes import Detector
 from partita.video.tasks.task import Record
-from partita.video.view import View
+from partita.video.transforms.preprocess import Normalisation
+from partita.video.transforms.view import View
 
 _LARGEST_LOG_SIZE = 20.0
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from partita.graph.ir import Array, Value
 from partita.video.tasks.task import Record, Task
-from partita.video.view import View
+from partita.video.transforms.view import View
 
 _NONE = -1
 

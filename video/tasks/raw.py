@@ -6,7 +6,7 @@ import numpy as np
 
 from partita.graph.ir import Array
 from partita.video.tasks.task import Record, Task
-from partita.video.view import View
+from partita.video.transforms.view import View
 
 
 class Raw(Task):

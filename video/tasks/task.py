@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from partita.graph.ir import Array, Value
-from partita.video.preprocess import UNIT_RANGE, Normalisation
 from partita.video.settings import Settings
-from partita.video.view import View
+from partita.video.transforms.preprocess import UNIT_RANGE, Normalisation
+from partita.video.transforms.view import View
 
 Record = dict[str, Any]
 """What is known of one frame, as JSON would hold it."""

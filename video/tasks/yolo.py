@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from partita.graph.ir import Array, Value
 from partita.video.tasks.boxes import Detector
 from partita.video.tasks.task import Record
-from partita.video.view import View
+from partita.video.transforms.view import View
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from partita.devices.bm.subgraph import Subgraph
-from partita.graph.errors import DeviceError
 from partita.graph.ir import Array, Node
 from partita.graph.partition.device import Refusal, require_static_float32
+from partita.support.errors import DeviceError
 
 Bridge = Callable[[Subgraph, Node], None]
 

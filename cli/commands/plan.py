@@ -1,0 +1,58 @@
+"""`partita plan`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import partita
+from partita.cli.console import console, say
+from partita.cli.options.model import ModelOptions
+
+if TYPE_CHECKING:
+    from partita import Plan
+
+
+def plan(
+    options: ModelOptions,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save the plan, for --plan.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    dump: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the FPGA's byte images and launch list, a folder a segment."),
+    ] = None,
+) -> None:
+    """Show where each part of a model would run, and why."""
+    from partita.cli.reports.plan import print_plan
+    from partita.cli.reports.plan_json import plan_json
+
+    made = options.partition(options.load(out))
+    if out:
+        partita.save_plan(made, out)
+    if as_json:
+        print(plan_json(made, partita.explain(made)))
+    else:
+        print_plan(console(stderr=False), made)
+    if out:
+        say(f"Wrote {out}")
+    if dump:
+        _dump(made, dump)
+
+
+def _dump(made: "Plan", folder: Path) -> None:
+    from partita.cli.reports.tables import count
+    from partita.support.files import write_whole
+
+    earlier, written = set(folder.glob("s[0-9]*/*")), set()
+    for segment in made.segments:
+        for name, data in made.devices[segment.device].compiled_files(segment).items():
+            write_whole(path := folder / segment.name / name, data)
+            written.add(path)
+    if written:
+        say(f"Wrote {count(len(written), 'file')} under {folder}")
+    else:
+        say("There is nothing to dump, since no segment is on the FPGA.", "yellow")
+    if stale := earlier - written:
+        say(f"{folder} also holds {count(len(stale), 'file')} from before, and not of this plan.", "yellow")

@@ -1,0 +1,87 @@
+"""A run's progress and its closing figures."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from partita.cli.console import console, say
+from partita.cli.reports.tables import count, print_table
+from partita.video import Result, Results
+from partita.video.pipeline.local import LocalRun
+from partita.video.sinks.outputs import STDOUT, Destination
+from partita.video.sinks.summary import Summary, write_results
+
+_LINES_OF_PROGRESS = 5
+_FRAMES_A_LINE = 500  # when the total is unknown
+_PROBLEMS_SHOWN = 20
+
+
+def run_with_progress(
+    results: Results, places: Sequence[Destination], on_result: Callable[[Result], object] = lambda _: None
+) -> Summary:
+    """A bar on a terminal, and a few plain lines in a log."""
+    job = results.job
+    terminal, total = console(stderr=True), job.expected_frames
+    records_on_screen = console(stderr=False).is_terminal and any(place.path == STDOUT for place in places)
+    every = max(1, total // _LINES_OF_PROGRESS) if total else _FRAMES_A_LINE
+    say(f"Task {job.task.name}." + (f" Frames go in as {job.preprocess}." if job.has_pictures else ""))
+    with Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=terminal,
+        transient=True,
+        redirect_stdout=False,
+        disable=records_on_screen or not terminal.is_terminal,
+    ) as progress:
+        bar = progress.add_task("Starting", total=total)
+
+        def advance(result: Result) -> None:
+            on_result(result)
+            progress.update(bar, advance=1, description="Frames")
+            if not terminal.is_terminal and (done := int(progress.tasks[0].completed)) % every == 0:
+                say(f"Frame {done} of {total or '?'}")
+
+        summary = write_results(results, places, advance)
+    _print_figures(summary, results)
+    _print_counts(results)
+    if summary.interrupted:
+        say("Interrupted. The outputs hold the frames so far.", "yellow")
+    return summary
+
+
+def _print_figures(summary: Summary, results: Results) -> None:
+    latency = ", ".join(f"p{rank} {time_s * 1e3:.1f} ms" for rank, time_s in summary.latency_s.items())
+    figures = f"{count(summary.frames, 'frame')} in {summary.elapsed_s:.2f} s, {summary.fps:.1f} frames/s"
+    say(
+        f"\nMeasured on {'this machine' if isinstance(results, LocalRun) else 'the cluster'}: {figures}",
+        "bold",
+    )
+    say(f"  latency  {latency or 'unknown'}")
+    if isinstance(results, LocalRun):
+        shares = results.engine.statistics.busy
+        say(f"  busy     {', '.join(f'{name} {share:.0%}' for name, share in shares.items()) or 'none'}")
+    if simulated := " and ".join(results.simulated):
+        say(f"  These times include simulating {simulated}, and say nothing of the hardware.")
+
+
+def _print_counts(results: Results) -> None:
+    """Unless one input lost nothing, which the figures have said."""
+    streams, problems = results.counts, results.problems
+    if len(streams) > 1 or streams[0].read != streams[0].delivered:
+        rows = [
+            (stream, name, x.read, x.delivered, _by_reason(x.dropped), _by_reason(x.failed))
+            for stream, (name, x) in enumerate(zip(results.job.names, streams, strict=True))
+        ]
+        columns = [">stream", "input", ">read", ">delivered", "dropped", "failed"]
+        print_table(console(stderr=True), "Frames", columns, rows)
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        say(f"Damaged input: {problem}", "yellow")
+    if len(problems) > _PROBLEMS_SHOWN:
+        say(f"Damaged input: and {len(problems) - _PROBLEMS_SHOWN} more", "yellow")
+
+
+def _by_reason(counts: Counter[str]) -> str:
+    return ", ".join(f"{number} {reason}" for reason, number in counts.items()) or "0"

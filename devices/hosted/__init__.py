@@ -1,0 +1,1 @@
+"""What the CPU, OpenVINO and onnxruntime's providers share: another runtime computes, and we time it."""

@@ -1,0 +1,217 @@
+"""A real device that another runtime drives. Its costs, its lanes and its rewrites are all measured."""
+
+import contextlib
+import copy
+import logging
+import math
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Self, TypeAlias
+
+from partita.devices.hosted.costs import modelled_s, shared_out, timed_part
+from partita.devices.hosted.rewrites import REWRITES, rewritten
+from partita.devices.hosted.timing import Trial, remembered, trial_inputs
+from partita.graph.ir import Array, Graph, Value
+from partita.graph.partition.device import Device, Executable, Offer
+from partita.graph.partition.segment import Format, Group, Segment
+from partita.support.cores import usable_cores
+from partita.support.errors import PartitaError
+
+Run: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
+
+_SHORTEST_TUNED_S = 1e-3  # below this the scheduler's own time decides, which more lanes do not shorten
+_MOST_LANES = 8
+_ACCELERATOR_LANES = 2  # one batch is copied while the other is computed
+_MOST_WEIGHT_BYTES = 1 << 30  # over all lanes
+# Assumed. A value at a cut crosses a bus, or at least leaves the runtime's blocked layout.
+_TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
+_FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each other: nothing decodes beside it
+_REWRITE_GAIN = 1.01
+# What a segment costs when lanes fill the cores and the scheduler has to push in. Fitted on a two-core host.
+_CROWDED_LAUNCH_S = 300e-6
+_log = logging.getLogger("partita")
+
+
+class TimedDevice(Device):
+    """If it shares the host, its lanes share the cores out evenly."""
+
+    launch_s = 30e-6
+    cost_basis = "modelled, from assumed figures"
+    rewrites: tuple[str, ...] = ()
+    """Those that its graphs go through, by name."""
+    shares_as_rewritten = True
+    """Whether its time is shared over the nodes as a rewritten graph's is. Rivals must agree on that."""
+    version: str
+    """That of the runtime and the hardware. Cached timings hold only as long as it does."""
+    _rival: "TimedDevice | None" = None
+
+    @abstractmethod
+    def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
+        """Load a graph for so many lanes. The result makes the function that one lane runs it with."""
+
+    def modelled_offer(self, graph: Graph, refusals: Offer) -> Offer:
+        """A group for each node that is not refused, at the cost that stands until it is measured."""
+        nodes = (node for node in graph.nodes if node.name not in refusals.refusals)
+        groups = [Group((node,), self.lanes * modelled_s(graph, node)) for node in nodes]
+        return Offer(groups, refusals.refusals, refusals.undecided)
+
+    def measure(self, graph: Graph, offer: Offer) -> Offer:
+        part = timed_part(graph, [group.nodes[0] for group in offer.groups])
+        total_s = self._timed_s(part)
+        cost_s = shared_out(total_s, part, self.shares_as_rewritten) if total_s < math.inf else None
+        if cost_s is None:
+            return offer
+        groups = [Group(group.nodes, cost_s(graph, group.nodes[0])) for group in offer.groups]
+        return Offer(groups, offer.refusals, offer.undecided, measured=True)
+
+    def tuned(self, graph: Graph, *, soonest: bool, rewrite: bool) -> Self:
+        """The device as it is done soonest with one batch, or else as it measures the most a second."""
+        part = timed_part(graph, [group.nodes[0] for group in self.offer(graph).groups])
+        if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S:
+            return self
+        weight_bytes, cores = sum(array.nbytes for array in graph.constants.values()), usable_cores()
+        most = min(
+            _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
+        )
+        counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
+        rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1]) if rewrite else ()
+        times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
+        if soonest:
+            return min(times_s, key=times_s.__getitem__)
+        enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
+        return [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
+
+    def port(self, value: Value) -> Format:
+        return Format(memory=self.name)
+
+    def transfer_s(self, nbytes: int) -> float:
+        return _TRANSFER_S + nbytes / _LINK_BYTES_PER_S
+
+    def compile(self, segment: Segment) -> Executable:
+        with _loading:
+            loaded = _loaded.setdefault((self, segment), _Loaded())
+        with loaded.lock:
+            if loaded.for_lane is None:
+                graph = rewritten(segment.graph, self.rewrites)
+                loaded.wide = self.load(graph, 1)() if self.shares_host and self.lanes > 1 else None
+                loaded.for_lane = self.load(graph, self.lanes)
+        run = loaded.for_lane()
+        return _OneLane(run, loaded) if loaded.wide is None else _WideningLane(run, loaded)
+
+    def _set(self, lanes: int, rewrites: tuple[str, ...]) -> Self:
+        changed = copy.copy(self)
+        changed.lanes, changed.rewrites, changed.shares_as_rewritten = lanes, rewrites, True
+        changed.launch_s = (
+            lanes * _CROWDED_LAUNCH_S if self.shares_host and lanes > 1 else type(self).launch_s
+        )
+        changed._rival = None
+        return changed
+
+    @property
+    def _setting(self) -> object:
+        return self.name, self.version, self.lanes, self.rewrites
+
+    def _timed_s(self, graph: Graph) -> float:
+        """One batch's time on one lane while all are at work, or infinity if the graph cannot be tried."""
+        if (rival := self._rival) and (rival_s := rival._timed_s(graph)) < math.inf:
+            settings = self._setting, rival._setting
+            if ratios := remembered(
+                graph, settings, lambda: [self._trial(graph).time_over(rival._trial(graph))]
+            ):
+                return rival_s * ratios[0]
+        figures = remembered(graph, self._setting, lambda: [self._trial(graph).time_s()])
+        return figures[0] if figures else math.inf
+
+    def _gainful_rewrites(self, graph: Graph, lanes: int) -> tuple[str, ...]:
+        """Each is raced against the graph as those that were kept before it have left it."""
+        plain = self._set(lanes, ())
+
+        def gains() -> list[float]:
+            _log.info("Timing the model on %s. The figures are kept for the next time.", self.name)
+            found, best, best_trial = dict.fromkeys(REWRITES, 0.0), graph, None
+            for name in REWRITES:
+                with contextlib.suppress(PartitaError):  # the runtime does not take that form
+                    if (changed := rewritten(best, [name])) is not best:
+                        best_trial = best_trial or plain._trial(best)
+                        found[name] = best_trial.time_over(trial := plain._trial(changed))
+                        if found[name] > _REWRITE_GAIN:
+                            best, best_trial = changed, trial
+            return list(found.values())
+
+        found = remembered(graph, (plain._setting, *REWRITES), gains) or ()
+        return tuple(name for name, gain in zip(REWRITES, found, strict=False) if gain > _REWRITE_GAIN)
+
+    def _trial(self, graph: Graph) -> Trial:
+        inputs, for_lane = trial_inputs(graph), self.load(rewritten(graph, self.rewrites), self.lanes)
+        return Trial(
+            [partial(for_lane(), inputs) for _ in range(self.lanes)],
+            single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1,
+        )
+
+
+def raced(devices: Iterable[Device]) -> tuple[Device, ...]:
+    """Have each timed device on the host's cores take turns with the first, so that drift favours none."""
+    result, first = [], None
+    for device in devices:
+        if isinstance(device, TimedDevice) and device.shares_host:
+            if first is None:
+                first = device
+            else:
+                device = copy.copy(device)
+                device._rival = first
+        result.append(device)
+    return tuple(result)
+
+
+def threads_a_lane(lanes: int) -> int:
+    return max(1, usable_cores() // lanes)
+
+
+class _Waiting:
+    def __init__(self, inputs: Mapping[str, Array]) -> None:
+        self.inputs = inputs
+
+
+class _Loaded:
+    """What the lanes of a segment share, so that its weights lie in memory and in the cache only once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.for_lane: Callable[[], Run] | None = None
+        self.wide: Run | None = None
+        self.waiting: weakref.WeakSet[_Waiting] = (
+            weakref.WeakSet()
+        )  # a batch that is dropped leaves by itself
+
+
+_loading = threading.Lock()
+_loaded: weakref.WeakValueDictionary[tuple[Device, Segment], _Loaded] = weakref.WeakValueDictionary()
+
+
+class _OneLane(Executable):
+    def __init__(self, run: Run, loaded: _Loaded) -> None:
+        self._run, self._loaded = run, loaded
+
+    def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
+        return self._run(prepared)
+
+
+class _WideningLane(Executable):
+    """A batch that has the segment to itself gets all the cores, as from `Engine.run` or a slow camera."""
+
+    def __init__(self, run: Run, loaded: _Loaded) -> None:
+        self._run, self._loaded = run, loaded
+
+    def prepare(self, inputs: Mapping[str, Array]) -> _Waiting:
+        self._loaded.waiting.add(batch := _Waiting(inputs))
+        return batch
+
+    def dispatch(self, prepared: _Waiting) -> Mapping[str, Array]:
+        waiting, wide = self._loaded.waiting, self._loaded.wide
+        try:
+            return (wide if wide and len(waiting) == 1 else self._run)(prepared.inputs)
+        finally:
+            waiting.discard(prepared)

@@ -1,0 +1,146 @@
+"""Timing work on this machine, and remembering the figures on disk."""
+
+import contextlib
+import hashlib
+import json
+import math
+import platform
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from partita.graph.ir import Array, Graph, bodies
+from partita.support.cores import usable_cores
+from partita.support.errors import PartitaError
+from partita.support.files import cache_folder, write_whole
+
+_VERSION = 2  # of what is measured, and of the files
+_WARM_UP_RUNS, _WARM_UP_S = 3, 0.1
+_FEWEST_RUNS, _MOST_RUNS, _TRIAL_S = 3, 30, 0.6
+_MOST_TURNS, _TURN_S, _RACE_S = 15, 0.005, 1.0
+_LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
+_REMEMBERED = 256
+
+_recent: dict[Path, list[float]] = {}
+
+
+def can_be_tried(graph: Graph) -> bool:
+    """On made-up inputs a loop might never end, and a size that depends on the data would mean nothing."""
+    return (
+        all(graph.values[name].is_static and graph.values[name].is_native for name in graph.inputs)
+        and not any(_loops(node.op, node.attributes) for node in graph.nodes)
+        and len(graph.nodes) > 0
+        and sum(value.nbytes for value in graph.values.values()) <= _LARGEST_TRIAL_BYTES
+    )
+
+
+def _loops(op: str, attributes: Iterable[onnx.AttributeProto]) -> bool:
+    inner = (node for body in bodies(attributes) for node in body.node)
+    return op == "Loop" or any(_loops(node.op_type, node.attribute) for node in inner)
+
+
+def trial_inputs(graph: Graph) -> dict[str, Array]:
+    """Floats from 0 to 1, and ones for the rest, which are safe as divisors and mostly as indices."""
+    rng, values = np.random.default_rng(0), [graph.values[name] for name in graph.inputs]
+    return {
+        v.name: np.asarray(rng.random(v.dims) if np.dtype(v.dtype).kind == "f" else np.ones(v.dims), v.dtype)
+        for v in values
+    }
+
+
+class Trial:
+    """Calls that are timed while all of them, one a lane, are at work. Making it warms them up."""
+
+    def __init__(self, lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> None:
+        self._lanes, self._single_threaded = lanes, single_threaded
+        self._time_s(1, _WARM_UP_RUNS, _WARM_UP_S)
+
+    def time_s(self) -> float:
+        """That of one call."""
+        return self._time_s(_FEWEST_RUNS, _MOST_RUNS, _TRIAL_S)
+
+    def time_over(self, other: "Trial") -> float:
+        """The ratio of the two times, from short turns: a machine's speed drifts by more than a gain."""
+        ratios: list[float] = []
+        end_s = time.perf_counter() + _RACE_S
+        while len(ratios) < _FEWEST_RUNS or (len(ratios) < _MOST_TURNS and time.perf_counter() < end_s):
+            order = (other, self) if len(ratios) % 2 else (self, other)
+            times_s = {trial: trial._time_s(1, _MOST_RUNS, _TURN_S) for trial in order}
+            ratios.append(times_s[self] / times_s[other])
+        return statistics.median(ratios)
+
+    def _time_s(self, fewest: int, most: int, enough_s: float) -> float:
+        """A call on one thread counts as its CPU time if that is less: other programs hardly disturb that."""
+        marks_s: list[float] = []
+        together = threading.Barrier(len(self._lanes), lambda: marks_s.append(time.process_time()))
+
+        def repeat(work: Callable[[], object]) -> list[float]:
+            together.wait()
+            times_s: list[float] = []
+            while len(times_s) < fewest or (len(times_s) < most and sum(times_s) < enough_s):
+                start_s = time.perf_counter()
+                work()
+                times_s.append(time.perf_counter() - start_s)
+            return times_s
+
+        with ThreadPoolExecutor(len(self._lanes)) as pool:
+            times_s = [time_s for lane in pool.map(repeat, self._lanes) for time_s in lane]
+        cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
+        return min(statistics.median_low(times_s), cpu_s if self._single_threaded and cpu_s else math.inf)
+
+
+def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:
+    """What `measure` gives for this graph, setting and machine. None if the graph cannot be tried."""
+    if not can_be_tried(graph):
+        return None
+    key = repr((_VERSION, _machine(), usable_cores(), setting, _structure(graph)))
+    path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    if (figures := _recent.get(path) or _read(path)) is None:
+        try:
+            figures = list(measure())
+        except PartitaError:
+            return None  # If the fault is real, compiling or running the model reports it.
+        with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
+            write_whole(path, json.dumps({"count": len(figures), "seconds": figures}))
+    if len(_recent) >= _REMEMBERED:
+        _recent.clear()
+    _recent[path] = figures
+    return figures
+
+
+def _read(path: Path) -> list[float] | None:
+    try:
+        stored = json.loads(path.read_bytes())
+        figures = [float(item) for item in stored["seconds"]]
+        return (
+            figures if len(figures) == stored["count"] and all(0 <= x < math.inf for x in figures) else None
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _structure(graph: Graph) -> object:
+    """All that decides the time, which the weights' values do not."""
+    numbers = {name: number for number, name in enumerate(graph.values)}
+    types = [(value.dtype and value.dtype.str, value.shape) for value in graph.values.values()]
+    wiring = [
+        (node.signature, [numbers[name] for name in (*node.reads, *node.writes)]) for node in graph.nodes
+    ]
+    return graph.opset, types, wiring, [numbers[name] for name in (*graph.inputs, *graph.outputs)]
+
+
+@cache
+def _machine() -> tuple[str, ...]:
+    """A cache may be copied to another machine, for the sake of its bmodels."""
+    lines: list[str] = []
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = {line for line in lines if line.startswith(("model name", "CPU part", "flags", "Features"))}
+    return platform.machine(), platform.processor(), *sorted(models)

@@ -1,0 +1,59 @@
+"""Files that appear whole or not at all, and the folder for those that can be made again."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from partita.support.errors import OutputError
+
+
+def cache_folder(name: str) -> Path:
+    """Where one kind of cached thing is kept. The folder may not exist yet."""
+    root = os.environ.get("PARTITA_CACHE_DIR") or platformdirs.user_cache_dir("partita")
+    return Path(root).absolute() / name
+
+
+@contextlib.contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """A scratch file, which takes the place of `path` if the block ends well and has not removed it."""
+    if (url := re.match(r"(\w{2,}:)/", str(path))) and not Path(url[1]).is_dir():  # it may hold a password
+        raise OutputError(f"Cannot write to an address that starts with {url[1]}//. Give a file's name.")
+    target = path.resolve()
+    scratch = target.with_name(f".partita-{secrets.token_hex(4)}.part")
+    with writing(path):
+        if target.exists() and not target.is_file():
+            raise OutputError(f"Cannot write {path}: it is not a regular file. Choose another name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch(exist_ok=False)
+    try:
+        yield scratch
+        if scratch.exists():
+            with writing(path):
+                scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def refuse_overwriting(path: Path, inputs: Iterable[Path]) -> None:
+    """By whatever name or link."""
+    if path.exists() and any(other.exists() and other.samefile(path) for other in inputs):
+        raise OutputError(f"The output {path} would overwrite an input. Choose another name.")
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with written_whole(path) as scratch, writing(path):
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    """Name `path` in whatever the system refuses inside the block."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -1,0 +1,129 @@
+import itertools
+import threading
+
+import pytest
+
+import partita
+from partita.devices.cpu.device import CpuDevice
+from partita.devices.hosted import timed_device
+from partita.devices.hosted.rewrites import rewritten
+from partita.devices.hosted.timing import Trial
+from tests.support.graphs import chain, weights
+from tests.support.oracle import random_inputs, run_and_compare
+from tests.support.probe import PATIENCE_S
+
+MODEL = chain((1, 32, 48, 48), ("Conv", weights(32, 32, 5, 5)), ("Mul", [2.0]), ("Add", [1.0]))
+
+
+@pytest.fixture
+def timings(monkeypatch):
+    """Four cores, on which each setting takes the time that the test gives it."""
+    table = {}
+    monkeypatch.setattr(timed_device, "usable_cores", lambda: 4)
+    monkeypatch.setattr(CpuDevice, "_timed_s", lambda self, _: table[self.lanes])
+    monkeypatch.setattr(CpuDevice, "_gainful_rewrites", lambda *_: ("fold_scales",))
+    return table
+
+
+@pytest.fixture
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path))
+
+
+def timed_as(time_s, called="cpu"):
+    """A CPU whose trials take what `time_s` gives for the graph, each time that it is asked."""
+
+    class Scripted(Trial):
+        def __init__(self, graph):
+            self._time_s = lambda *_: time_s(graph)
+
+    class Device(CpuDevice):
+        name = called
+
+        def _trial(self, graph):
+            return Scripted(rewritten(graph, self.rewrites))
+
+    return Device()
+
+
+@pytest.mark.parametrize(
+    ("options", "lanes"),
+    [
+        ({"objective": "throughput"}, 2),
+        ({"objective": "latency"}, 1),
+        ({"objective": "throughput", "max_latency_s": 0.012}, 1),
+    ],
+)
+def test_lanes_follow_the_measurements(timings, options, lanes):
+    timings.update({1: 0.010, 2: 0.016, 4: 0.04})
+    assert run_and_compare(MODEL, ["cpu"], **options).devices["cpu"].lanes == lanes
+
+
+@pytest.mark.parametrize(
+    ("tiled_s", "kept"),
+    [(0.5, ("fold_scales", "convolve_in_tiles")), (0.995, ("fold_scales",)), (None, ("fold_scales",))],
+    ids=["faster", "within the noise", "refused"],
+)
+def test_each_rewrite_is_kept_only_if_it_gains(own_cache, tiled_s, kept):
+    def time_s(graph):
+        ops = [node.op for node in graph.nodes]
+        if "Gemm" in ops and tiled_s is None:
+            raise partita.PartitaError("no kernel")
+        return (2 if "Mul" in ops else 1) * (tiled_s if "Gemm" in ops else 1)
+
+    model = chain((1, 64, 40, 40), ("Conv", weights(64, 64, 3, 3), {"pads": [1] * 4}), ("Mul", [2.0]))
+    assert run_and_compare(model, [timed_as(time_s)]).devices["cpu"].rewrites == kept
+
+
+def test_of_two_runtimes_the_faster_wins_although_the_machine_slows_down(own_cache, monkeypatch):
+    monkeypatch.setattr(CpuDevice, "_gainful_rewrites", lambda *_: ())
+    slowness = itertools.chain([1], itertools.repeat(3))  # only the first trial finds the machine quiet
+    devices = timed_as(lambda _: next(slowness)), timed_as(lambda _: 0.8 * next(slowness), "other")
+    assert list(partita.partition(partita.load(MODEL), devices, objective="latency").devices) == ["other"]
+
+
+def test_a_batch_alone_gets_all_the_cores_and_a_stream_one_lane_each(timings):
+    timings.update({1: 1, 2: 1, 4: 9})
+    used, together, streaming = [], threading.Barrier(2), threading.Event()
+
+    class Watched(CpuDevice):
+        def load(self, graph, lanes):
+            def run(inputs):
+                used.append(lanes)
+                if streaming.is_set():
+                    together.wait(PATIENCE_S)
+                return real(inputs)
+
+            real = super().load(graph, lanes)()
+            return lambda: run
+
+    with partita.Engine(partita.partition(partita.load(MODEL), [Watched()])) as engine:
+        engine.run(batch := random_inputs(MODEL))
+        streaming.set()
+        assert len(list(engine.map([batch] * 2))) == 2
+    assert (used[0], max(used)) == (1, 2)
+
+
+def test_a_saved_plan_keeps_its_bound_on_latency(timings, tmp_path):
+    timings.update({1: 0.010, 2: 0.016, 4: 0.04})
+    partita.save_plan(partita.partition(partita.load(MODEL), max_latency_s=0.012), tmp_path / "p")
+    assert partita.load_plan(tmp_path / "p", partita.load(MODEL)).predicted_latency_s <= 0.012
+
+
+def test_a_ratio_is_the_median_of_alternating_turns():
+    calls, disturbed = [], {3, 8}
+
+    def time_s(graph):
+        calls.append(len(graph.nodes))
+        return len(graph.nodes) * (1 + (len(calls) > 12)) * (9 if len(calls) in disturbed else 1)
+
+    long, short = (timed_as(time_s)._trial(partita.load(chain((1,), *["Abs"] * n))) for n in (2, 1))
+    assert (long.time_over(short), calls[:4]) == (2, [2, 1, 1, 2])
+
+
+def test_rewrites_can_be_switched_off_also_for_a_saved_plan(timings, tmp_path):
+    timings.update({1: 1, 2: 1, 4: 1})
+    plan = partita.partition(partita.load(MODEL), rewrites=False)
+    partita.save_plan(plan, tmp_path / "p")
+    saved = [partita.load_plan(tmp_path / "p", partita.load(MODEL), rewrites=x) for x in (False, True)]
+    assert [each.devices["cpu"].rewrites for each in (plan, *saved)] == [(), (), ("fold_scales",)]

@@ -1,0 +1,1 @@
+"""Running models over streams of frames."""
