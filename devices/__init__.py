@@ -3,7 +3,7 @@
 from partita.devices import bm, fpga
 from partita.devices.paced import PacedDevice
 from partita.graph.ir import Node
-from partita.graph.partition.device import Device, Executable, Offer, Refusal
+from partita.graph.partition.device import Device, Executable, Offer, Refusal, Resident
 from partita.graph.partition.segment import Format, Group, Segment
 from partita.support.errors import NodesRejected
 
@@ -17,6 +17,7 @@ __all__ = [
     "Offer",
     "PacedDevice",
     "Refusal",
+    "Resident",
     "Segment",
     "bm",
     "fpga",

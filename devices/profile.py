@@ -1,19 +1,22 @@
 """Device profiles: the TOML files in which users describe hardware."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
+from msgspec import Meta
+
+from partita.support.declared import Name, Names, Seconds, check_keys, check_version, checked
 from partita.support.errors import DeviceError
-from partita.support.toml_files import check_keys, check_version, plain_key, read_toml
+from partita.support.text_files import plain_key, read_toml
 
 VERSION = 1
 _COMMON = ("version", "kind", "name", "measured")
-_MOST_LANES = 256
 
+Rate: TypeAlias = Annotated[float, Meta(ge=1, description="a number of 1 or more")]
+Lanes: TypeAlias = Annotated[int, Meta(ge=1, le=256, description="from 1 to 256")]
 T = TypeVar("T")
 
 
@@ -32,7 +35,7 @@ class Profile:
 
     @property
     def name(self) -> str:
-        name: str = self._checked("name", self.table.get("name", self.where.stem), str)
+        name: str = self._checked("name", self.table.get("name", self.where.stem), Name)
         return name
 
     @property
@@ -56,10 +59,8 @@ class Profile:
 
     def basis(self, record: type) -> str:
         """Where the costs come from, and which figures are only assumed."""
-        figures = [item.name for item in dataclasses.fields(record) if item.type is float]
-        measured = list(
-            map(plain_key, self._checked("measured", self.table.get("measured", []), tuple[str, ...]))
-        )
+        figures = [item.name for item in dataclasses.fields(record) if item.type in (Rate, Seconds)]
+        measured = list(map(plain_key, self._checked("measured", self.table.get("measured", []), Names)))
         check_keys(dict.fromkeys(measured), figures, f"`measured` in {self.where}")
         assumed = [key for key in figures if key not in measured]
         if not measured:
@@ -69,25 +70,4 @@ class Profile:
         )
 
     def _checked(self, key: str, value: Any, wanted: Any) -> Any:
-        if get_origin(wanted) is Literal:
-            options = {option.lower(): option for option in get_args(wanted)}
-            value = options.get(str(value).lower(), value)
-            fits, description = value in options.values(), f"one of {', '.join(options.values())}"
-        elif wanted is float:
-            is_rate = key.endswith("_per_s")
-            fits = type(value) in (int, float) and (value >= 1 if is_rate else 0 <= value < math.inf)
-            description = "a number of 1 or more" if is_rate else "a number of seconds, 0 or more"
-        elif wanted is int:
-            fits, description = type(value) is int and 1 <= value <= _MOST_LANES, f"from 1 to {_MOST_LANES}"
-        elif wanted is bool:
-            fits, description = isinstance(value, bool), "true or false"
-        elif wanted is str:
-            fits, description = isinstance(value, str) and bool(value.strip()), "text in quotes"
-        else:
-            fits = isinstance(value, list) and all(isinstance(item, str) for item in value)
-            value, description = tuple(value) if fits else value, "a list of names in quotes"
-        if not fits:
-            raise DeviceError(
-                f"In the device profile {self.where}, {key} must be {description}, not {value!r}."
-            )
-        return value
+        return checked(f"In the device profile {self.where}, {key}", value, wanted, DeviceError)

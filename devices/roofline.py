@@ -9,11 +9,12 @@ import numpy as np
 
 from partita.devices.cpu.convert import converter
 from partita.devices.cpu.device import HostExecutable
-from partita.devices.profile import Profile
+from partita.devices.profile import Lanes, Profile, Rate
 from partita.graph.ir import Array, Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer, Refusal
 from partita.graph.partition.segment import HOST, Format, Group, Segment
 from partita.graph.work import bytes_moved, multiply_adds
+from partita.support.declared import Names, Seconds
 from partita.support.errors import NodesRejected, listing
 
 
@@ -21,16 +22,16 @@ from partita.support.errors import NodesRejected, listing
 class Roofline:
     """The keys of a profile. docs/profiles.md says what each one is."""
 
-    multiply_adds_per_s: float
-    memory_bytes_per_s: float
-    node_s: float = 0.0
-    segment_s: float = 0.0
-    link_bytes_per_s: float = inf
-    transfer_s: float = 0.0
-    ops: tuple[str, ...] = ()
+    multiply_adds_per_s: Rate
+    memory_bytes_per_s: Rate
+    node_s: Seconds = 0.0
+    segment_s: Seconds = 0.0
+    link_bytes_per_s: Rate = inf
+    transfer_s: Seconds = 0.0
+    ops: Names = ()
     layout: Literal["NCHW", "NHWC"] = "NCHW"
     precision: Literal["fp32", "fp16"] = "fp32"
-    lanes: int = 1
+    lanes: Lanes = 1
     shares_host: bool = False
 
 
@@ -41,6 +42,7 @@ class RooflineDevice(Device):
         self.name, self.profile, self.cost_basis = profile.name, profile, profile.basis(Roofline)
         self._figures = self.twin_key = figures = profile.fill(Roofline, {})
         self.lanes, self.shares_host, self.launch_s = figures.lanes, figures.shares_host, figures.segment_s
+        self.hardware_key = RooflineDevice, self.name, figures
         memory = HOST.memory if figures.shares_host else self.name
         self._port = Format(figures.layout, figures.precision, memory)
         self.any_layout = self._port == HOST

@@ -168,6 +168,8 @@ class Graph:
     """The SHA-256 of the model that it was loaded from. Shapes and passes do not change it."""
     files: tuple[Path, ...] = ()
     """Those that it was read from, which no output may overwrite."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """What its exporter wrote beside the nodes, such as the names of its classes. It is only ever text."""
 
     @cached_property
     def dag(self) -> "nx.DiGraph[str]":

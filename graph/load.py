@@ -82,6 +82,7 @@ def _convert(model: onnx.ModelProto, name: str) -> Graph:
         opsets={"": 1} | {_domain(item.domain): item.version for item in imports},
         name=name,
         digest=digest,
+        metadata={x.key: x.value for x in model.metadata_props if isinstance(x.value, str)},
     )
     _check_text(graph)
     _check_links(graph)

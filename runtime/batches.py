@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from typing import TypeAlias
 
 import numpy as np
 
 from partita.graph.ir import Array, Graph, Value, format_shape
-from partita.support.errors import InputError, brief, listing, suggestion
+from partita.support.errors import InputError, NodesRejected, brief, listing, suggestion
+
+Arrays: TypeAlias = dict[str, Array]
 
 
 class Handed(dict[str, Array]):
@@ -31,6 +34,17 @@ def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
         )
     copy = None if isinstance(batch, Handed) else True
     return {name: _checked(graph.values[name], batch[name], copy) for name in graph.inputs}
+
+
+def blamed_on_batch(error: BaseException, inputs: Arrays) -> BaseException:
+    """An overflow says nothing of a node if the batch was not finite to begin with."""
+    for name, array in inputs.items() if isinstance(error, NodesRejected) else ():
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not np.isfinite(array).all():
+            return InputError(
+                f"The input {name!r} holds {'NaN' if np.isnan(array).any() else 'infinity'}, and so {error}. "
+                "Check the batch, or pin those nodes to cpu if the model is meant to get such values."
+            )
+    return error
 
 
 def _checked(value: Value, given: Array, copy: bool | None) -> Array:

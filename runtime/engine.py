@@ -1,26 +1,25 @@
 """The engine: a plan, compiled and running."""
 
+import contextlib
 import threading
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
-from functools import partial
 from numbers import Integral
 from typing import Self
 
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
-from partita.runtime.executor import Arrays, Executor
+from partita.runtime.batches import Arrays
+from partita.runtime.executor import Executor
 from partita.runtime.faults import FaultPolicy, OnDeviceFailure
-from partita.scheduler.lanes import run_to_end, wait
-from partita.scheduler.statistics import Recorder, Span, Statistics
-from partita.scheduler.streams import Streams
+from partita.scheduler.admission import Admission
+from partita.scheduler.feeds import Feed, Window, async_feed
+from partita.scheduler.statistics import Recorder, Statistics, Trace
+from partita.scheduler.supervision import result_of, run_to_end
 from partita.support.errors import InputError, PlanError
 
 Batch = Mapping[str, Array]
-
-_MOST_IN_FLIGHT = 32
 
 
 class Engine:
@@ -30,7 +29,8 @@ class Engine:
     lane plus two, and 32 at most. `trace` is called, on the lane's thread, with each `Span` of work.
 
     A device that raises an error, or whose call takes over `device_timeout_s`, fails its batch. With
-    `on_device_failure="fallback"` it is taken out instead, and its batches run again on a new plan.
+    `on_device_failure="fallback"` it is taken out instead, and its batches run again on a new plan. It is
+    tried again from time to time, and gets its work back once it does.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Engine:
         plan: Plan,
         *,
         max_in_flight: int | None = None,
-        trace: Callable[[Span], object] | None = None,
+        trace: Trace | None = None,
         on_device_failure: OnDeviceFailure = "error",
         device_timeout_s: float | None = None,
     ) -> None:
@@ -49,9 +49,12 @@ class Engine:
         if max_in_flight is not None and not (isinstance(max_in_flight, Integral) and max_in_flight >= 1):
             raise PlanError(f"max_in_flight must be a count of 1 or more, not {max_in_flight!r}.")
         self._recorder = Recorder(trace)
-        self._executor = Executor(plan, self._recorder, FaultPolicy(on_device_failure, device_timeout_s))
+        executor = self._executor = Executor(
+            plan, self._recorder, FaultPolicy(on_device_failure, device_timeout_s)
+        )
         self._lanes = {device.name: device.lanes for device in plan.request.all_devices}
-        self._streams = Streams(self._executor.submit, partial(_bound, self._executor, max_in_flight))
+        self._admission = Admission(lambda: executor.replicas, max_in_flight)
+        self._windows: set[Window[Arrays]] = set()
         # On a new thread, since the collector may run on one of the lanes that `close` waits for.
         self._when_dropped = weakref.finalize(self, threading.Thread(target=self._executor.close).start)
         self._when_dropped.atexit = False
@@ -79,22 +82,37 @@ class Engine:
         """
         _check_source(batches, Iterable)
         self._executor.start().result()
-        yield from self._streams.map(batches)
+        with self._kept(feed := Feed(batches, self._executor.submit, self._admission)):
+            reading = self._executor.supervisor.start(feed.run)
+            try:
+                yield from feed
+            finally:
+                reading.stop()
 
-    @asynccontextmanager
+    @contextlib.asynccontextmanager
     async def stream(
         self, batches: Iterable[Batch] | AsyncIterable[Batch]
     ) -> AsyncIterator[AsyncIterator[Arrays]]:
         """`map` for asyncio and trio: `async with engine.stream(batches) as results`."""
         _check_source(batches, Iterable, AsyncIterable)
-        await self._started()
-        async with self._streams.stream(batches) as results:
-            yield results
+        await result_of(self._executor.start())
+        if isinstance(batches, AsyncIterable):
+            async with async_feed(batches, self._executor.submit, self._admission) as window:
+                with self._kept(window):
+                    yield window
+            return
+        with self._kept(feed := Feed(batches, self._executor.submit, self._admission)):
+            reading = self._executor.supervisor.start(feed.run)
+            try:
+                yield feed
+            finally:
+                await run_to_end(reading.stop)
 
     def close(self) -> None:
         """Drop the batches in flight, and stop every thread and process."""
         self._when_dropped.detach()
-        self._streams.close()
+        for window in self._windows.copy():
+            window.close()
         self._executor.close()
 
     def __enter__(self) -> Self:
@@ -110,7 +128,7 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._started()
+            await result_of(self._executor.start())
         except BaseException:
             await run_to_end(self.close)
             raise
@@ -119,16 +137,21 @@ class Engine:
     async def __aexit__(self, *exception: object) -> None:
         await run_to_end(self.close)
 
-    async def _started(self) -> None:
-        await wait(started := self._executor.start())
-        started.result()
+    @contextlib.contextmanager
+    def _kept(self, window: Window[Arrays]) -> Iterator[None]:
+        """So that closing the engine ends it."""
+        self._windows.add(window)
+        try:
+            self._executor.start()  # it raises if that has happened already
+            yield
+        finally:
+            self._windows.discard(window)
+            window.close()
 
 
-def _bound(executor: Executor, asked: int | None) -> int:
-    if asked:
-        return asked
-    replicas = sum(len(segment.replicas) for segment in executor.plan.segments)
-    return min(_MOST_IN_FLIGHT, 2 * replicas + 2)
+def executor_of(engine: Engine) -> Executor:
+    """For the layers above, which feed an engine themselves. It is no part of the public interface."""
+    return engine._executor
 
 
 def _check_source(batches: object, *kinds: type) -> None:

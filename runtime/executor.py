@@ -1,296 +1,217 @@
-"""Running batches on compiled plans, and planning again when a plan does not hold.
+"""Seeing each batch through to its outcome, on whatever plan holds by then.
 
-Planning again is one mechanism: the request is planned for other shapes, with more exclusions, or without a
-device. It runs on a lane of its own. A batch keeps the compiled plan that it started on, so nothing has to
-drain first, and a plan that has been replaced is closed when its last batch is done.
-
-A flight is one try at a batch. Whoever removes it from `_flights`, its last stage or the watchdog, decides
-its outcome, so a hung call that returns after all cannot give a result twice. A further try takes the
-next float as its number, so that it keeps its place in line, and its batch's number in a trace.
+A batch that finds a compiled plan goes straight to the lanes. Only one that needs another plan comes to the
+supervisor, whose tasks plan again, time the devices' calls, try failed devices again, and shut down.
 """
 
 import itertools
 import logging
-import math
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import defaultdict
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from partita.graph.ir import Array, InputShapes, format_shape
-from partita.graph.partition.device import Device
+import anyio
+import anyio.abc
+
+from partita.graph.ir import InputShapes
 from partita.graph.partition.plan import Plan
-from partita.graph.partition.planner import make_plan
-from partita.graph.partition.request import Request
-from partita.graph.passes.bind_shapes import bind_shapes
-from partita.runtime.batches import accept_batch
+from partita.runtime.batches import Arrays, accept_batch, blamed_on_batch
 from partita.runtime.compiled import CompiledPlan
-from partita.runtime.faults import FaultPolicy, Watchdog, unpinned, without_device
-from partita.scheduler.lanes import Lane, settle
-from partita.scheduler.pipeline import DeviceFailure, Pipeline, Tensors
+from partita.runtime.faults import FaultPolicy
+from partita.runtime.leases import Leases
+from partita.runtime.plan_cache import PlanCache
+from partita.runtime.replanning import Replanner
+from partita.scheduler.failures import DeviceFailure
+from partita.scheduler.lanes import settle
+from partita.scheduler.routes import Attempt, Outcome
 from partita.scheduler.statistics import Recorder
-from partita.support.errors import InputError, ModelError, NodesRejected, PartitaError, brief
+from partita.scheduler.supervision import Mailbox, Supervisor, back_off, open_lane, result_of
+from partita.support.errors import PartitaError, brief
 
-Arrays = dict[str, Array]
-_Flight = tuple[CompiledPlan, Arrays, Future[Arrays]]
-
-_SHAPES_KEPT = 8
-# On closing, how long calls get to return: by themselves, and then once their devices are interrupted.
-_GRACE_S, _INTERRUPTED_S = 0.8, 0.3
-_FREEING_S = 5.0  # for a lane that is in no call, and has only its executables to close
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 60.0  # before a device that was taken out is tried again
 _CLOSED = "The engine is closed. Make a new one from the plan."
 _log = logging.getLogger("partita")
 
 
+@dataclass(eq=False)
+class _Flight:
+    """A batch, over all its attempts. It keeps its number, and with it its place in line."""
+
+    number: int
+    inputs: Arrays
+    shapes: InputShapes
+    future: Future[Arrays]
+    setback: tuple[CompiledPlan, BaseException] | None = None
+    """What its last attempt ran on and met, while it waits for another plan."""
+
+
 class Executor:
+    supervisor: Supervisor
+    """From `start` on."""
+
     def __init__(self, plan: Plan, recorder: Recorder, policy: FaultPolicy) -> None:
-        self.plan = plan
-        """The plan that was compiled last."""
-        self._pipeline, self._policy, self._traced = Pipeline(recorder), policy, recorder.is_traced
-        self._devices = {device.name: device for device in plan.request.all_devices}
-        self._planner: Lane | None = None
-        self._watchdog: Watchdog | None = None
-        self._lanes: dict[str, Lane] = {}
-        self._state = threading.Condition()
-        self._compiled: dict[InputShapes, CompiledPlan] = {}  # the least recently used first
-        self._running: Counter[CompiledPlan] = Counter()
-        self._flights: dict[float, _Flight] = {}
+        self._recorder, self._policy, self._model = recorder, policy, plan.request.graph
+        self._tensors = [name for name in self._model.inputs if self._model.values[name].dtype is not None]
+        self._cache, self._leases = PlanCache(), Leases()
+        self._flights: set[_Flight] = set()
+        self._latest: _Flight | None = None  # what a device is tried again with
         self._numbers = itertools.count()
-        self._changes = 0  # those that the planner's lane has yet to finish
-        self._closing = threading.Lock()
+        self._lock = threading.Lock()
+        self._started: Future[None] | None = None
         self._closed = False
+        self._adopt(plan, ())
 
     def start(self) -> Future[None]:
         """Start compiling the plan, unless it waits for the first batch's shapes."""
-        with self._state:
+        with self._lock:
             if self._closed:
                 raise PartitaError(_CLOSED)
-            if self._planner is None:
-                self._planner = Lane("planner")
-                self._started: Future[None] = Future()
-                self._change(self._compile_first, self._started)
-                if (timeout_s := self._policy.timeout_s) is not None:
-                    self._watchdog = Watchdog(partial(self._expire, timeout_s))
-        return self._started
+            if self._started is None:
+                self.supervisor, self._started = Supervisor(), Future()
+                self.supervisor.start(partial(self._supervise, self._started))
+            return self._started
 
-    def submit(self, batch: object, future: Future[Arrays]) -> None:
-        self._launch(accept_batch(self.plan.request.graph, batch), future, next(self._numbers))
+    def submit(self, batch: object, future: Future[Arrays], number: int | None = None) -> None:
+        """From any thread, once it has started. `number` is the batch's in a trace, by default the next."""
+        inputs = accept_batch(self._model, batch)
+        shapes = tuple([(name, inputs[name].shape) for name in self._tensors])
+        flight = _Flight(next(self._numbers) if number is None else number, inputs, shapes, future)
+        self._flights.add(flight)
+        self._launch(flight)
 
     def close(self) -> None:
         """Drop the batches in flight and free the devices. A call that will not end is abandoned."""
-        with self._closing:
-            with self._state:
-                again, self._closed = self._closed, True
-            if again or self._planner is None:
-                return
-            if self._watchdog is not None:
-                self._watchdog.close()
-            is_hung = any(self._pipeline.overdue(self._policy.timeout_s or math.inf))
-            if is_hung or not self._quiet_within(_GRACE_S):
-                busy = [failure.device for _, _, failure in self._pipeline.overdue(0)]
-                _interrupt(self._devices[name] for name in self._devices if self._changes or name in busy)
-                self._quiet_within(_INTERRUPTED_S)
-            for _, _, future in self._flights.copy().values():
-                settle(future, PartitaError(_CLOSED))
-            self._stop_lanes(self._planner)
+        with self._lock:
+            self._closed = True
+        if self._started is not None:
+            self._drop_all()
+            self.supervisor.close()
 
-    def _quiet_within(self, timeout_s: float) -> bool:
-        with self._state:
-            return self._state.wait_for(lambda: not (self._running or self._changes), timeout_s)
+    def _adopt(self, plan: Plan, out: tuple[str, ...]) -> None:
+        self.plan, self.devices_out = plan, out
+        """The plan that was compiled last, and the devices that are taken out."""
+        self.replicas = sum(len(segment.replicas) for segment in plan.segments)
 
-    def _stop_lanes(self, planner: Lane) -> None:
-        def free() -> None:
-            with self._state:
-                for compiled in (*self._compiled.values(), *self._running):
-                    compiled.close()
-                self._compiled.clear()
-            for lane in self._lanes.values():
-                lane.stop()
-
-        compiling = self._changes > 0
-        planner.post(free)  # after a compile that is under way, so that what it builds is freed too
-        planner.close(0 if compiling else None)
-        hung = [lane for lane, _, _ in self._pipeline.overdue(0)]
-        for lane in self._lanes.copy().values():
-            if compiling:
-                lane.abandon()
-            else:
-                lane.close(0 if lane in hung else _FREEING_S)
-
-    def _launch(self, inputs: Arrays, future: Future[Arrays], number: float) -> None:
-        shapes = self._shapes_of(inputs)
-        with self._state:
-            if self._closed or shapes not in self._compiled:
-                self._plan_later(partial(self._compile_for, shapes), inputs, future, number)
-                return
-            compiled = self._compiled[shapes] = self._compiled.pop(shapes)
-            self._running[compiled] += 1
-            self._flights[number] = compiled, inputs, future
-        self._pipeline.submit(
-            number,
-            compiled.program,
-            compiled.feed(inputs),
-            wanted=lambda: number in self._flights and not (self._closed or future.done()),
-            done=partial(self._finish, compiled, number),
-        )
-
-    def _finish(self, compiled: CompiledPlan, number: float, outcome: Tensors | BaseException) -> None:
-        with self._state:
-            self._running[compiled] -= 1
-            if not self._running[compiled]:
-                del self._running[compiled]
-                if compiled not in self._compiled.values():
-                    compiled.close()
-                self._state.notify_all()
-        self._land(number, outcome)
-
-    def _land(self, number: float, outcome: Tensors | BaseException) -> None:
-        if (flight := self._flights.pop(number, None)) is None:
-            return
-        compiled, inputs, future = flight
-        if not isinstance(outcome, BaseException):
-            settle(future, compiled.outputs(outcome))
-        elif self._is_curable(outcome):
-            self._plan_later(
-                partial(self._replace, compiled, self._shapes_of(inputs), outcome), inputs, future, number
-            )
+    def _launch(self, flight: _Flight) -> None:
+        if self._closed or flight.future.done():
+            self._land(flight, PartitaError(_CLOSED))
+        elif (compiled := self._cache.borrow(flight.shapes)) is None:
+            self._held.post(flight)
         else:
-            settle(future, outcome)
+            self._latest = flight if self.devices_out else None
+            report, release = (
+                partial(self._report, flight, compiled),
+                partial(self._cache.give_back, compiled),
+            )
+            Attempt(compiled.route, flight.number, self._recorder, flight.future, report, release).start(
+                flight.inputs
+            )
 
-    def _expire(self, timeout_s: float) -> None:
-        for _, numbers, failure in self._pipeline.overdue(timeout_s):
-            first_seen = numbers[0] in self._flights
-            for number in sorted(numbers):
-                self._land(number, failure)
-            if first_seen and failure.device in self._devices:
-                _interrupt([self._devices[failure.device]])
+    def _report(self, flight: _Flight, compiled: CompiledPlan, outcome: Outcome) -> None:
+        if not isinstance(outcome, BaseException):
+            self._land(flight, compiled.outputs(outcome))
+        elif self._policy.can_cure(error := blamed_on_batch(outcome, flight.inputs)):
+            flight.setback = compiled, error
+            self._held.post(flight)
+        else:
+            self._land(flight, error)
 
-    def _is_curable(self, error: BaseException) -> bool:
-        """Whether another plan may do better."""
-        return isinstance(error, NodesRejected) or (
-            isinstance(error, DeviceFailure) and self._policy.takes_out(error.device)
-        )
+    def _land(self, flight: _Flight, outcome: Arrays | BaseException) -> None:
+        self._flights.discard(flight)
+        settle(flight.future, outcome)
 
-    def _plan_later(
-        self, change: Callable[[], None], inputs: Arrays, future: Future[Arrays], number: float
-    ) -> None:
-        """Have the planner's lane make a change, and then start the batch afresh."""
+    def _drop_all(self) -> None:
+        for flight in self._flights.copy():
+            self._land(flight, PartitaError(_CLOSED))
 
-        def retry() -> None:
-            if not (self._closed or future.done()):
-                change()
-            if not future.done():
-                self._launch(inputs, future, math.nextafter(number, math.inf))
+    # The rest are the supervisor's tasks.
 
-        self._change(retry, future)
-
-    def _change(self, work: Callable[[], None], future: Future[Any]) -> None:
-        """Do work on the planner's lane. If it fails, so does the future."""
-
-        def job() -> None:
-            try:
-                work()
-            except BaseException as error:
-                settle(future, error)
-            with self._state:
-                self._changes -= 1
-                self._state.notify_all()
-
-        with self._state:
-            if self._closed or self._planner is None:
-                settle(future, PartitaError(_CLOSED))
-            else:
-                self._changes += 1
-                self._planner.post(job)
-
-    def _shapes_of(self, inputs: Arrays) -> InputShapes:
-        values = self.plan.request.graph.values
-        return tuple((name, array.shape) for name, array in inputs.items() if values[name].dtype is not None)
-
-    # The rest runs on the planner's lane.
-
-    def _compile_first(self) -> None:
-        if (shapes := self.plan.graph.input_shapes) is not None:
-            self._compile(self.plan, shapes)
-        settle(self._started, None)
-
-    def _compile_for(self, shapes: InputShapes) -> None:
-        if shapes in self._compiled:
-            return
-        described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes)
+    async def _supervise(self, started: Future[None]) -> None:
+        self._held, self._changing = Mailbox[_Flight](), anyio.Lock()
         try:
-            graph = bind_shapes(self.plan.request.graph, dict(shapes))
-        except ModelError as error:
-            raise InputError(f"The model cannot take the shapes {described}. {error}") from error
-        _log.log(
-            logging.WARNING if self._compiled else logging.INFO, "Planning for the shapes %s.", described
-        )
-        self._compile(make_plan(self.plan.request, graph), shapes)
-
-    def _replace(self, failed: CompiledPlan, shapes: InputShapes, error: BaseException) -> None:
-        if self._compiled.get(shapes) is failed:  # otherwise an earlier batch has had it replaced
-            self._compile(self._plan_around(error, failed.plan, self.plan.request), shapes)
-
-    def _compile(self, plan: Plan, shapes: InputShapes) -> None:
-        while True:
-            try:
-                compiled = CompiledPlan(
-                    plan, self._lane, wanted=lambda: not self._closed, traced=self._traced
+            async with open_lane("planner") as lane, anyio.create_task_group() as tasks:
+                planner = Replanner(
+                    self.plan,
+                    self._policy,
+                    self._cache,
+                    self._leases,
+                    lane,
+                    traced=self._recorder.is_traced,
+                    on_plan=self._adopt,
                 )
-                break
-            except PartitaError as error:
-                if self._closed or not self._is_curable(error):
-                    raise
-                plan = self._plan_around(error, plan, plan.request)
-        usable = {device.name for device in plan.request.all_devices}
-        with self._state:
-            self._retire(
-                shapes, *(key for key, x in self._compiled.items() if x.plan.devices.keys() - usable)
-            )
-            self.plan, self._compiled[shapes] = plan, compiled
-            self._retire(*list(self._compiled)[:-_SHAPES_KEPT])
+                if (timeout_s := self._policy.timeout_s) is not None:
+                    tasks.start_soon(self._leases.watch, timeout_s)
+                try:
+                    await planner.compile_first()
+                    settle(started, None)
+                except Exception as error:
+                    settle(started, error)
+                await self._serve_held(planner, tasks)
+        finally:
+            self._closed = True
+            self._held.close()
+            settle(started, PartitaError(_CLOSED))
+            self._drop_all()
+            with anyio.CancelScope(shield=True):
+                stuck = await self._leases.end_calls()
+                self._cache.close()
+                await self._leases.release(stuck)
 
-    def _plan_around(self, error: BaseException, failed: Plan, request: Request) -> Plan:
-        if isinstance(error, DeviceFailure):
-            plan = make_plan(without_device(request, error.device), failed.graph)
-            _log.warning(
-                "%s. Planned again without it, on %s.", str(error).rstrip("."), " and ".join(plan.devices)
-            )
-            return plan
-        assert isinstance(error, NodesRejected)
-        return _plan_without(
-            failed, error, unpinned(request, error.nodes) if self._policy.falls_back else request
-        )
+    async def _serve_held(self, planner: Replanner, tasks: anyio.abc.TaskGroup) -> None:
+        """Make the plan that each held batch needs, and start it afresh."""
+        nursed: dict[str, anyio.Event] = defaultdict(anyio.Event)
 
-    def _retire(self, *keys: InputShapes) -> None:
-        for shapes in keys:
-            compiled = self._compiled.pop(shapes, None)
-            if compiled is not None and compiled not in self._running:
-                compiled.close()
+        def nurse_those_out() -> None:
+            for name in self.devices_out:
+                if name not in nursed:
+                    tasks.start_soon(self._nurse, planner, name, nursed)
+                nursed[name].set()
 
-    def _lane(self, name: str) -> Lane:
-        if self._closed:  # as when an abandoned compile returns: nobody would wait for a new thread
-            raise PartitaError(_CLOSED)
-        if name not in self._lanes:
-            self._lanes[name] = Lane(name)
-        return self._lanes[name]
+        nurse_those_out()
+        async for flight in self._held:
+            setback, flight.setback = flight.setback, None
+            try:
+                async with self._changing:
+                    if setback is not None and not flight.future.done():
+                        await planner.replace(flight.shapes, *setback)
+                    if not flight.future.done():
+                        await planner.compile_for(flight.shapes)
+            except Exception as error:
+                self._land(flight, error)
+            self._launch(flight)
+            nurse_those_out()
 
+    async def _nurse(self, planner: Replanner, name: str, nursed: dict[str, anyio.Event]) -> None:
+        """Try a device again whenever it is out. The waits start short again once it has lasted a while."""
+        waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+        while True:
+            while name in self.devices_out:
+                await anyio.sleep(next(waits_s))
+                try:
+                    if await planner.bring_back(name, self._changing, self._trial):
+                        _log.warning("%s works again, and has its work back.", name)
+                except PartitaError as error:
+                    _log.debug("%s is still out: %s", name, brief(error))
+            nursed[name], back_s = anyio.Event(), anyio.current_time()
+            await nursed[name].wait()
+            if anyio.current_time() - back_s > _LONGEST_WAIT_S:
+                waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
 
-def _interrupt(devices: Iterable[Device]) -> None:
-    for device in devices:
-        try:
-            device.interrupt()
-        except Exception as error:
-            _log.warning("%s failed to end its calls: %s", device.name, brief(error))
-
-
-def _plan_without(failed: Plan, rejected: NodesRejected, request: Request) -> Plan:
-    held = {node.name for s in failed.segments if rejected.device in s.replicas for node in s.nodes}
-    if held.isdisjoint(rejected.nodes):
-        raise rejected  # it names nothing that a plan could move, so it would only come back
-    plan = make_plan(request.without(rejected), failed.graph)
-    homes = sorted({plan.placement[name] for name in rejected.nodes if name in plan.placement})
-    _log.warning("%s. Planned again, with that on %s.", rejected, " and ".join(homes))
-    return plan
+    async def _trial(self, compiled: CompiledPlan) -> None:
+        """Run the latest batch once more, outside the statistics. Only a device's failure counts."""
+        if (flight := self._latest) is not None and flight.shapes == compiled.plan.graph.input_shapes:
+            future: Future[Outcome] = Future()
+            try:
+                attempt = Attempt(
+                    compiled.route, 0, Recorder(), future, partial(settle, future), lambda: None
+                )
+                attempt.start(flight.inputs)
+                await result_of(future)
+            except DeviceFailure:
+                raise
+            except PartitaError:
+                pass
+            finally:
+                settle(future, {})

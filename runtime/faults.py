@@ -1,20 +1,18 @@
 """What the engine does about a device that fails or hangs."""
 
-import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal, get_args
 
 from partita.devices.cpu.device import CpuDevice
 from partita.graph.partition.request import Request
-from partita.scheduler.lanes import Lane
-from partita.support.errors import PlanError, suggestion
+from partita.scheduler.failures import DeviceFailure
+from partita.support.errors import NodesRejected, PlanError, suggestion
 
 OnDeviceFailure = Literal["error", "fallback"]
 
 _FALLBACK_TIMEOUT_S = 30.0
-_CHECK_EVERY_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,10 @@ class FaultPolicy:
     def timeout_s(self) -> float | None:
         return self.device_timeout_s or (_FALLBACK_TIMEOUT_S if self.falls_back else None)
 
-    def takes_out(self, device: str) -> bool:
-        """The CPU stays, since it is what the others fall back on."""
-        return self.falls_back and device != CpuDevice.name
+    def can_cure(self, error: BaseException) -> bool:
+        """Whether another plan may do better. The CPU stays, since it is what the others fall back on."""
+        is_out = isinstance(error, DeviceFailure) and self.falls_back and error.device != CpuDevice.name
+        return is_out or isinstance(error, NodesRejected)
 
 
 def without_device(request: Request, name: str) -> Request:
@@ -57,21 +56,3 @@ def unpinned(request: Request, nodes: Collection[str]) -> Request:
     pins = {node: device for node, device in request.pins.items() if node not in freed}
     listed = any(device.name == CpuDevice.name for device in request.devices)
     return replace(request, pins=pins, fallback=None if listed else request.fallback or CpuDevice())
-
-
-class Watchdog:
-    """Calls `check` several times a second, until it is closed."""
-
-    def __init__(self, check: Callable[[], None]) -> None:
-        self._closed = threading.Event()
-        self._lane = Lane("watchdog")
-
-        def watch() -> None:
-            while not self._closed.wait(_CHECK_EVERY_S):
-                check()
-
-        self._lane.post(watch)
-
-    def close(self) -> None:
-        self._closed.set()
-        self._lane.close()

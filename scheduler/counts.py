@@ -1,7 +1,7 @@
 """Accounting for every frame that is read."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 
@@ -27,8 +27,8 @@ class Counts:
 class Ledger:
     """The counts of all streams, for any thread. Once it is closed, nothing changes them."""
 
-    def __init__(self, streams: int) -> None:
-        self._counts = [Counts() for _ in range(streams)]
+    def __init__(self) -> None:
+        self._counts: dict[int, Counts] = defaultdict(Counts)
         self._lock = threading.Lock()
         self.closed = False
 
@@ -60,5 +60,5 @@ class Ledger:
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            for counts in self._counts:
+            for counts in self._counts.values():
                 counts.dropped += Counter(stopped=counts.in_flight)

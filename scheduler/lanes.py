@@ -2,46 +2,47 @@
 
 Vendor runtimes care which thread calls them, so a pool will not do. And a lane hands work straight to the
 next lane, which costs a small part of a round trip through an event loop.
+
+Each user of a lane posts to an inlet of its own. The lane serves the inlet that has had the least of its
+time, and one that was idle saves none up. So users that all have work get equal shares.
 """
 
-import asyncio
 import atexit
 import contextlib
+import heapq
 import itertools
 import logging
-import math
-import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from typing import Any, TypeVar
-
-import anyio
-import anyio.lowlevel
+from operator import attrgetter
+from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
+Job: TypeAlias = Callable[[], object]
 
-_ABANDONED = "abandoned partita"
+URGENT = -1.0
+"""The priority of work that is no batch's, such as compiling. It does not count against a share."""
 _AT_EXIT_S, _GLANCE_S = 30.0, 0.2
 _log = logging.getLogger("partita")
+_abandoned: set["Lane"] = set()
 
 
-class Lane:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._jobs: queue.PriorityQueue[tuple[float, int, Callable[[], object] | None]] = (
-            queue.PriorityQueue()
-        )
+class Inlet:
+    """One user's way into a lane."""
+
+    def __init__(self, lane: "Lane", name: str) -> None:
+        self.lane, self.name = lane, name
+        self.jobs: list[tuple[float, int, Job]] = []
+        self.served_s = 0.0
         self._order = itertools.count()
-        self._thread = threading.Thread(target=self._work, name=f"partita {name}", daemon=True)
-        self._thread.start()
 
-    def post(self, job: Callable[[], object], priority: float = 0) -> None:
+    def post(self, job: Job, priority: float = URGENT) -> None:
         """Queue a job that does not raise. The lowest priority goes first, and among equals the earliest."""
-        self._jobs.put((priority, next(self._order), job))
+        self.lane.admit(self, (priority, next(self._order), job))
 
-    def call(self, function: Callable[[], T]) -> Future[T]:
+    def call(self, function: Callable[[], T], priority: float = URGENT) -> Future[T]:
         future: Future[T] = Future()
 
         def job() -> None:
@@ -50,44 +51,96 @@ class Lane:
             except BaseException as error:
                 settle(future, error)
 
-        self.post(job)
+        self.post(job, priority)
         return future
 
-    def queued(self) -> list[float]:
-        """The priorities of the jobs that wait."""
-        with self._jobs.mutex:
-            return [priority for priority, _, _ in self._jobs.queue]
+    @property
+    def is_served(self) -> bool:
+        """Whether the lane is in one of this inlet's jobs."""
+        return (running := self.lane.running) is not None and running[0] is self
+
+
+class Lane:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.running: tuple[Inlet, Job, float] | None = None
+        """The job under way, and when it began by `time.perf_counter`."""
+        self.ended: Future[None] = Future()
+        self._lock, self._alarm = threading.Lock(), threading.Lock()
+        self._alarm.acquire()
+        self._waiting: list[Inlet] = []
+        self._served_s = 0.0
+        self._is_asleep = self._is_stopping = False
+        own = Inlet(self, name)
+        self.post, self.call = own.post, own.call
+        """For a lane that has one user."""
+        self._thread = threading.Thread(target=self._work, name=f"partita {name}", daemon=True)
+        self._thread.start()
+
+    def admit(self, inlet: Inlet, entry: tuple[float, int, Job]) -> None:
+        with self._lock:
+            if not inlet.jobs:
+                if inlet.served_s < self._served_s:
+                    inlet.served_s = self._served_s
+                self._waiting.append(inlet)
+            heapq.heappush(inlet.jobs, entry)
+            self._wake()
 
     def stop(self) -> None:
         """Have the thread end once the queued jobs are done."""
-        self._jobs.put((math.inf, next(self._order), None))
+        with self._lock:
+            self._is_stopping = True
+            self._wake()
 
-    def close(self, timeout_s: float | None = None) -> None:
-        """Finish the queued jobs and stop. After `timeout_s` the lane is abandoned."""
-        self.stop()
-        if threading.current_thread() is not self._thread and not self._thread.name.startswith(_ABANDONED):
-            self._thread.join(timeout_s)
-            if self._thread.is_alive():
-                self.abandon()
-                _log.warning(
-                    "A call on the lane %r has not returned, and cannot be stopped. Its thread is abandoned, "
-                    "and ends when the call or the process does.",
-                    self.name,
-                )
+    def join(self) -> None:
+        self._thread.join()
 
     def abandon(self) -> None:
         """Nobody will wait for the thread any more."""
-        self._thread.name = f"{_ABANDONED} {self.name}"
+        with self._lock:
+            if self.ended.done() or self in _abandoned:
+                return
+            _abandoned.add(self)
+        self._thread.name = f"abandoned {self._thread.name}"  # for whoever reads a dump of the stacks
+        _log.warning(
+            "A call on the lane %r has not returned, and cannot be stopped. Its thread is abandoned, "
+            "and ends when the call or the process does.",
+            self.name,
+        )
+
+    def _wake(self) -> None:
+        if self._is_asleep:
+            self._is_asleep = False
+            self._alarm.release()
 
     def _work(self) -> None:
-        while (job := self._jobs.get()[2]) is not None:
+        while True:
+            with self._lock:
+                if waiting := self._waiting:
+                    inlet = waiting[0] if len(waiting) == 1 else min(waiting, key=attrgetter("served_s"))
+                    priority, _, job = heapq.heappop(inlet.jobs)
+                    if not inlet.jobs:
+                        waiting.remove(inlet)
+                    self._served_s = inlet.served_s
+                    self.running = inlet, job, (start_s := time.perf_counter())
+                elif self._is_stopping:
+                    _abandoned.discard(self)
+                    return self.ended.set_result(None)
+                else:
+                    self._is_asleep = True
+            if self.running is None:
+                self._alarm.acquire()
+                continue
             job()
+            if priority != URGENT:
+                inlet.served_s += time.perf_counter() - start_s
+            self.running = None
             del job  # it holds a batch's tensors
 
 
 def any_abandoned() -> bool:
     """Whether a thread of this process is still in a call that could not be stopped."""
-    return any(thread.name.startswith(_ABANDONED) for thread in threading.enumerate())
+    return bool(_abandoned)
 
 
 @atexit.register
@@ -104,43 +157,9 @@ def _wait_for_computing_lanes() -> None:
 
 
 def settle(future: Future[T], outcome: T | BaseException) -> None:
-    """Give a future its result or its error, unless nobody wants it any more."""
+    """Give a future its result or its error, unless it has one."""
     with contextlib.suppress(InvalidStateError):
         if isinstance(outcome, BaseException):
             future.set_exception(outcome)
         else:
             future.set_result(outcome)
-
-
-async def wait(future: Future[Any]) -> None:
-    """Wait until a future is done, on asyncio or trio."""
-    if future.done():
-        return await anyio.lowlevel.checkpoint()
-    # anyio.from_thread would hold the lane until the loop answers, and the loop may be busy.
-    loop: Any = anyio.lowlevel.current_token().native_token
-    call_soon = (
-        loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
-    )
-    done = anyio.Event()
-
-    def wake(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has ended
-            call_soon(done.set)
-
-    future.add_done_callback(wake)
-    return await done.wait()
-
-
-async def run_to_end(function: Callable[[], object]) -> None:
-    """Run a blocking function off the event loop, and leave no thread behind. Cancellation waits for it."""
-    with contextlib.closing(Lane("helper")) as lane:
-        future, cancellation = lane.call(function), None
-        while not future.done():
-            try:
-                with anyio.CancelScope(shield=True):
-                    await wait(future)
-            except asyncio.CancelledError as error:  # Task.cancel goes through anyio's shield
-                cancellation = error
-    if cancellation is not None:
-        raise cancellation
-    future.result()

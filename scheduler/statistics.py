@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Span:
     phase: Phase
     start_s: float
     end_s: float
+
+
+Trace: TypeAlias = Callable[[Span], object]
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def percentiles(times_s: Iterable[float]) -> dict[int, float]:
 class Recorder:
     """Sums spans up in constant memory, and passes each on to `trace`."""
 
-    def __init__(self, trace: Callable[[Span], object] | None = None) -> None:
+    def __init__(self, trace: Trace | None = None) -> None:
         self._trace = trace
         self._lock = threading.Lock()
         self._busy_s: dict[str, float] = defaultdict(float)
@@ -62,13 +65,18 @@ class Recorder:
     def is_traced(self) -> bool:
         return self._trace is not None
 
-    def add_span(self, span: Span) -> None:
+    def add_span(
+        self, batch: int, stage: str, device: str, lane: str, phase: Phase, start_s: float, end_s: float
+    ) -> None:
         with self._lock:
-            self._first_s, self._last_s = min(self._first_s, span.start_s), max(self._last_s, span.end_s)
-            if span.phase == "dispatch":
-                self._busy_s[span.device] += span.end_s - span.start_s
+            if start_s < self._first_s:
+                self._first_s = start_s
+            if end_s > self._last_s:
+                self._last_s = end_s
+            if phase == "dispatch":
+                self._busy_s[device] += end_s - start_s
         if self._trace is not None:
-            self._trace(span)
+            self._trace(Span(batch, stage, device, lane, phase, start_s, end_s))
 
     def add_batch(self, latency_s: float) -> None:
         with self._lock:

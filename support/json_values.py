@@ -4,6 +4,13 @@ import math
 from typing import Any
 
 
+def plain(item: Any) -> Any:
+    """With Python's own numbers and lists in the place of numpy's."""
+    if hasattr(item, "tolist"):
+        return item.tolist()
+    return [plain(value) for value in item] if isinstance(item, list | tuple) else item
+
+
 def finite(item: Any) -> Any:
     """JSON has no NaN or infinity, so they become null. Arrays become lists."""
     if hasattr(item, "tolist"):

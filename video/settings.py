@@ -1,20 +1,21 @@
 """How a frame becomes a model's input and its outputs a record, and the TOML file that can say so."""
 
-import json
-import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from partita.support.errors import VideoError, brief
-from partita.support.toml_files import check_keys, check_version, read_toml
+from msgspec import Meta
+
+from partita.support.declared import Count, Number, Share, check_fields, check_keys, check_version
+from partita.support.errors import VideoError
+from partita.support.text_files import read_text, read_toml
 
 VERSION = 1
-RESIZES = ("stretch", "letterbox", "crop")
+_LEVELS = "one finite number or three"
 _CROP = re.compile(r"cent(re|er)[-_ ]?crop")
 
 
@@ -22,48 +23,36 @@ _CROP = re.compile(r"cent(re|er)[-_ ]?crop")
 class Settings:
     """Whatever is None follows from the task, and the task from the model's outputs."""
 
-    task: str | None = None
+    task: Annotated[str, Meta(description="a name in quotes")] | None = None
     """A decoder's name, or `module:function`."""
-    resize: str | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
+    resize: Literal["stretch", "letterbox", "crop"] | None = None
+    mean: Annotated[Sequence[Number], Meta(description=_LEVELS)] | None = None
+    std: Annotated[Sequence[Number], Meta(description=_LEVELS)] | None = None
     bgr: bool = False
-    labels: Sequence[str] = ()
-    top_k: int = 5
-    threshold: float | None = None
-    iou: float | None = None
+    labels: Annotated[Sequence[str], Meta(description="a list of names")] = ()
+    top_k: Count = 5
+    threshold: Number | None = None
+    iou: Share | None = None
     """Of two boxes of a class that overlap by more than this, the weaker goes."""
     files: Sequence[Path] = field(default=(), compare=False)
     """Those that the settings were read from."""
 
     def __post_init__(self) -> None:
-        def check(name: str, good: bool, wanted: str) -> None:
-            value = getattr(self, name)
-            if not good and value is not getattr(Settings, name):
-                raise VideoError(f"{name} must be {wanted}, not {brief(repr(value), 60)}.")
-
-        check("task", isinstance(self.task, str), "a name in quotes")
         if isinstance(self.task, str) and ":" not in self.task:
             object.__setattr__(self, "task", self.task.strip().lower())
         if isinstance(self.resize, str):
-            object.__setattr__(self, "resize", _CROP.sub("crop", self.resize.strip().lower()))
-        check("resize", self.resize in RESIZES, f"one of {', '.join(RESIZES)}")
+            object.__setattr__(self, "resize", _CROP.sub("crop", self.resize.lower()))
+        for name in ("mean", "std"):
+            if isinstance(given := getattr(self, name), Real):
+                object.__setattr__(self, name, (given,))
+        check_fields(self, VideoError, skip=["files"])
         for name in ("mean", "std"):
             if (given := getattr(self, name)) is not None:
-                numbers = tuple(given) if hasattr(given, "__len__") else (given,)
-                check(
-                    name,
-                    len(numbers) in (1, 3) and all(map(_is_number, numbers)),
-                    "one finite number or three",
-                )
-                object.__setattr__(self, name, numbers)
-        check("std", all(self.std or ()), "other than 0")
-        check("bgr", isinstance(self.bgr, bool), "true or false")
-        listed = isinstance(self.labels, list | tuple) and all(isinstance(x, str) for x in self.labels)
-        check("labels", listed, "a list of names")
-        check("top_k", isinstance(self.top_k, Integral) and self.top_k > 0, "a count of 1 or more")
-        check("threshold", _is_number(self.threshold), "a number")
-        check("iou", _is_number(self.iou) and 0 <= (self.iou or 0) <= 1, "a number from 0 to 1")
+                if len(given) not in (1, 3):
+                    raise VideoError(f"{name} must be {_LEVELS}, not {given}.")
+                object.__setattr__(self, name, tuple(given))
+        if not all(self.std or ()):
+            raise VideoError(f"std must be other than 0, not {self.std}.")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -93,17 +82,4 @@ class Settings:
 
 
 def read_labels(path: Path) -> list[str]:
-    try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with a BOM or without
-    except OSError as error:
-        raise VideoError(f"Cannot read the labels {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise VideoError(
-            f"The labels {path} are not UTF-8 text ({brief(error)}). Save them as that."
-        ) from error
-    return [line.strip() for line in text.splitlines()]
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    return [line.strip() for line in read_text(path, "the labels").splitlines()]

@@ -13,12 +13,12 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
 from partita.graph.partition.request import Objective
 from partita.runtime.planning import partition
+from partita.scheduler.statistics import Trace
+from partita.support.declared import check_keys
 from partita.support.errors import PlanError, VideoError
-from partita.support.toml_files import check_keys
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
 from partita.video.pipeline.local import LocalRun
-from partita.video.pipeline.readers import Trace
 from partita.video.pipeline.results import Results
 from partita.video.settings import Settings
 from partita.video.sinks.outputs import destinations
@@ -38,7 +38,7 @@ def stream(
     """Stream a list of inputs through one engine. Use the results in `with` or `async with`.
 
     The other keywords are `frames`, `batch`, `batch_wait_s`, `max_age_s`, `source_timeout_s`, `retries`,
-    `on_device_failure` and `device_timeout_s`.
+    `on_device_failure`, `device_timeout_s`, `on_stream_failure` and `keep_open`.
     """
     if not isinstance(plan, Plan):
         raise PlanError(f"stream takes the plan that partita.partition returns, not {type(plan).__name__}.")

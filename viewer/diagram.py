@@ -1,7 +1,7 @@
 """What every picture of a plan holds: its boxes, and the links between them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Literal
@@ -10,6 +10,7 @@ from partita.graph.ir import Value
 from partita.graph.partition.conversions import Conversion
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST, Format, Group, Segment
+from partita.graph.partition.stages import Copy, records
 from partita.viewer import words
 
 # Okabe and Ito's palette, whose colours stay apart under each common kind of colour blindness.
@@ -25,6 +26,8 @@ class Box:
     title: str
     note: str = ""
     subject: Segment | Group | Value | list[Conversion] | None = None
+    stage: str | None = None
+    """The name of the stage that it stands for. A transfer alone is part of a segment's stage."""
 
 
 @dataclass(frozen=True)
@@ -55,35 +58,49 @@ def colours(plan: Plan) -> Mapping[str, str]:
 
 
 def overview(plan: Plan) -> Diagram:
-    """The segments. Conversions of one value that follow each other without a fork share a box."""
-    graph, diagram = plan.graph, Diagram()
-    steps = {(step.value, step.target): step for step in plan.conversions}
-    readers = Counter(port for segment in plan.segments for port in segment.inputs.items())
-    readers.update((step.value, step.source) for step in plan.conversions)
+    """The plan's stages. A transfer shares the box of the conversion beside it, unless the way forks."""
+    graph, diagram, stages = plan.graph, Diagram(), records(plan.stages)
+    readers = Counter(copy for stage in stages for copy in stage.reads)
     readers.update((name, HOST) for name in graph.outputs)
-    holders: dict[tuple[str, Format], int] = {}
+    holders: dict[Copy, int] = {}
+    # Conversions not yet drawn, by the copy that they make: the box that they start at, and their stage.
+    pending: dict[Copy, tuple[int, list[Conversion], str | None]] = {}
 
-    def holder(name: str, port: Format) -> int:
-        if (name, port) not in holders:
-            chain = [steps[name, port]]
-            while (earlier := (name, chain[0].source)) in steps and readers[earlier] == 1:
-                chain.insert(0, steps[earlier])
-            source = holder(name, chain[0].source)
-            holders[name, port] = diagram.add(_conversion(graph.values[name], chain))
-            diagram.links.append(Link(source, holders[name, port], graph.values[name], chain[0].source))
-        return holders[name, port]
+    def extend(steps: Sequence[Conversion], stage: str | None = None) -> None:
+        source, target = (steps[0].value, steps[0].source), (steps[0].value, steps[-1].target)
+        if source in pending and readers[source] == 1 and not (stage and pending[source][2]):
+            start, earlier, named = pending.pop(source)
+            pending[target] = start, [*earlier, *steps], stage or named
+        else:
+            pending[target] = holder(source), [*steps], stage
+
+    def holder(copy: Copy) -> int:
+        if copy not in pending:
+            return holders[copy]
+        (start, chain, stage), value = pending.pop(copy), graph.values[copy[0]]
+        index = diagram.add(replace(_conversion(value, chain), stage=stage))
+        diagram.links.append(Link(start, index, value, chain[0].source))
+        holders.setdefault(copy, index)
+        return index
 
     def add(box: Box, inputs: Mapping[str, Format]) -> int:
-        sources = [(holder(name, port), graph.values[name], port) for name, port in inputs.items()]
+        sources = [(holder((name, port)), graph.values[name], port) for name, port in inputs.items()]
         index = diagram.add(box)
         diagram.links += [Link(source, index, value, port) for source, value, port in sources]
         return index
 
     for name in graph.inputs:
         holders[name, HOST] = diagram.add(Box("input", name, subject=graph.values[name]))
-    for segment in plan.segments:
-        index = add(Box("segment", words.homes(segment), words.ops(segment), segment), segment.inputs)
-        holders.update(dict.fromkeys(segment.outputs.items(), index))
+    for stage in stages:
+        if (segment := stage.segment) is None:
+            extend(stage.conversions, stage.name)
+            continue
+        for upload in (step for step in stage.conversions if step.value in segment.inputs):
+            extend([upload])
+        box = Box("segment", words.homes(segment), words.ops(segment), segment, stage.name)
+        holders.update(dict.fromkeys(segment.outputs.items(), add(box, segment.inputs)))
+        for download in (step for step in stage.conversions if step.value in segment.outputs):
+            extend([download])
     for name in graph.outputs:
         add(Box("output", name, subject=graph.values[name]), {} if name in graph.constants else {name: HOST})
     return diagram

@@ -66,10 +66,10 @@ class Drawing:
             case Value():
                 return {"value": self._value(subject.name, HOST)}
             case list():
-                first, last = subject[0], subject[-1]
+                first = subject[0]
                 return {
                     "value": self._value(first.value, first.source),
-                    "stage": f"{last.value} to {last.target.precision} {last.target.layout}",
+                    "stage": box.stage,
                     "steps": [(step.kind, step.change, step.payer, step.cost_s) for step in subject],
                 }
         return {}

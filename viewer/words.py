@@ -3,7 +3,7 @@
 from collections import Counter
 
 from partita.graph.ir import Value, format_shape
-from partita.graph.partition.conversions import stored_bytes
+from partita.graph.partition.cost import stored_bytes
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import Format, Segment
 

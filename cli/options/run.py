@@ -19,6 +19,11 @@ class OnDeviceFailure(StrEnum):
     FALLBACK = "fallback"
 
 
+class OnStreamFailure(StrEnum):
+    ERROR = "error"
+    CONTINUE = "continue"
+
+
 @dataclass(frozen=True)
 class DecodingOptions:
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None
@@ -73,6 +78,9 @@ class FlowOptions:
             metavar="SECONDS", min=0.001, help="A longer call is a failure. Default: 30 with fallback."
         ),
     ] = None
+    on_stream_failure: Annotated[
+        OnStreamFailure, typer.Option(help="continue ends and reports a stream that fails, and goes on.")
+    ] = OnStreamFailure.ERROR
 
     def flow(self) -> "Flow":
         from partita.video.pipeline.flow import Flow
@@ -86,4 +94,5 @@ class FlowOptions:
             retries=self.retries,
             on_device_failure=self.on_device_failure.value,
             device_timeout_s=self.device_timeout,
+            on_stream_failure=self.on_stream_failure.value,
         )

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from partita.devices.bm import cache, toolchain
 from partita.devices.bm.check import Trial
 from partita.devices.bm.compiler import Bmodel, Fault, compile_bmodel, key_of
-from partita.devices.bm.executable import BmodelExecutable
+from partita.devices.bm.executable import BmodelExecutable, Reshaping
 from partita.devices.bm.faults import find_faults
 from partita.devices.bm.module import Module
 from partita.devices.bm.targets import Target
 from partita.devices.bm.worker import Worker, WorkerFailed
-from partita.devices.cpu.device import HostExecutable
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Executable
 from partita.graph.parts import part_of
@@ -42,7 +41,7 @@ class Builder:
         self._stop.clear()
         module = Module(graph, self.target)
         if not module.outputs:
-            return HostExecutable(graph)
+            return Reshaping(graph, self.worker)
         key = key_of(module)
         with cache.locked(key):
             entry = cache.read(key)

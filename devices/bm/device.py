@@ -1,5 +1,6 @@
 """`bm:0`, `bm:sim` and `bm:emu`, each optionally followed by `:CHIP` or `:CHIP:PRECISION`."""
 
+import contextlib
 import math
 import re
 
@@ -7,6 +8,7 @@ from partita.devices.bm import cost, libraries
 from partita.devices.bm.bridges import bridge
 from partita.devices.bm.builder import Builder
 from partita.devices.bm.emulator import RoundingExecutable, require_f16_weights
+from partita.devices.bm.executable import BmodelExecutable
 from partita.devices.bm.overflow import OverflowWatch
 from partita.devices.bm.subgraph import Subgraph
 from partita.devices.bm.targets import CHIP_IDS, PRECISIONS, Target
@@ -43,15 +45,18 @@ class BmDevice(Device):
         kind, *parts = (part for part in match.groups() if part is not None)
         self.name, self.target, self._builder = name, Target(*parts), None
         self.twin_key = self.target, kind
+        self.hardware_key = BmDevice, int(kind) if kind.isdecimal() else name
+        # A value that overflows fp16 is noticed only on the host.
+        self.keeps_values = self.target.precision != "f16"
         if kind == "emu":
             self.simulation = f"the host computes what a {self.target} would take, with no toolchain"
             return
         try:
             if kind == "sim":
-                worker = Worker(libraries.of_simulator(self.target.chip), timeout_s)
+                worker = Worker.shared(libraries.of_simulator(self.target.chip), timeout_s)
                 self.simulation = f"Sophgo's compiler and runtime, on their {self.target} simulator"
             else:
-                worker = Worker(libraries.of_card(int(kind)), timeout_s)
+                worker = Worker.shared(libraries.of_card(int(kind)), timeout_s)
                 self.target = _target_of_card(worker, self.target if parts else None)
                 self.twin_key = self.target, "card"
         except DeviceError as error:
@@ -83,9 +88,14 @@ class BmDevice(Device):
                 else RoundingExecutable(segment.graph, self.name, precision)
             )
         executable = self._builder.build(segment.graph)
+        if isinstance(executable, BmodelExecutable):
+            executable.keep_for(segment)
         if precision == "f16":
             return OverflowWatch(executable, segment.graph, self.name, first_batch=self._builder.check)
         return executable
+
+    def open_hardware(self) -> contextlib.AbstractContextManager[object]:
+        return self._builder.worker.used_for() if self._builder else super().open_hardware()
 
     def interrupt(self) -> None:
         if self._builder is not None:

@@ -3,18 +3,44 @@
 import contextlib
 from collections.abc import Mapping
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from partita.devices.bm.compiler import Bmodel, Fault
 from partita.devices.bm.module import Module
-from partita.devices.bm.worker import Block, Worker
-from partita.graph.ir import Array
-from partita.graph.partition.device import Executable
+from partita.devices.bm.worker import Block, Slot, Worker
+from partita.devices.cpu.device import HostExecutable
+from partita.graph.ir import Array, Graph
+from partita.graph.partition.device import Executable, Resident
+from partita.graph.partition.segment import Segment
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Seconds for each multiply-add and byte: over ten times what the slowest simulator was seen to take.
 _SIMULATOR_PATIENCE_S = {"f32": 2e-7, "f16": 4e-6, "bf16": 4e-6}
+
+
+class _Batch(NamedTuple):
+    block: Block
+    slots: dict[str, Slot]
+    """The values that are in device memory."""
+
+
+class Reshaping(HostExecutable):
+    """A segment that only reshapes, and so has no bmodel."""
+
+    def __init__(self, graph: Graph, worker: Worker) -> None:
+        super().__init__(graph)
+        self._values, self._worker = graph.values, worker
+
+    def dispatch(self, prepared: Mapping[str, Array | Resident]) -> Mapping[str, Array]:
+        arrays = {
+            name: self._worker.download(x.handle).reshape(self._values[name].dims)
+            if isinstance(x, Resident)
+            else x
+            for name, x in prepared.items()
+        }
+        return super().dispatch(arrays)
 
 
 class BmodelExecutable(Executable):
@@ -26,7 +52,8 @@ class BmodelExecutable(Executable):
         names = (*graph.inputs, *module.outputs)
         *starts, self._nbytes = accumulate((graph.values[name].nbytes for name in names), initial=0)
         self._offsets = dict(zip(names, starts, strict=True))
-        self._ports = [self._offsets[name] for name in (*module.inputs, *module.outputs)]
+        self._inputs, self._outputs = module.inputs, module.outputs
+        self._kept = self._only_kept = frozenset[str]()
         self._spare: list[Block] = []
         work = sum(multiply_adds(graph, node) + bytes_moved(graph, node) for node in graph.nodes)
         self._extra_s = (
@@ -40,19 +67,42 @@ class BmodelExecutable(Executable):
                 raise Fault("Sophgo's compiler changed the segment's inputs or outputs")
             self._use = stack.pop_all()
 
-    def prepare(self, inputs: Mapping[str, Array]) -> Block:
-        block = self._spare.pop() if self._spare else Block(self._nbytes)
-        for name, array in inputs.items():
-            self._view(block, name, name)[...] = array
-        return block
+    def keep_for(self, segment: Segment) -> None:
+        """From now on, leave on the device what the segment's later readers want there."""
+        self._kept, self._only_kept = segment.kept, segment.only_kept
 
-    def dispatch(self, prepared: Block) -> Block:
-        self._worker.run(self._bmodel, self._ports, prepared, self._extra_s)
-        return prepared
+    def prepare(self, inputs: Mapping[str, Array | Resident]) -> _Batch:
+        batch = _Batch(self._spare.pop() if self._spare else Block(self._nbytes), {})
+        for name, given in inputs.items():
+            if isinstance(given, Resident):
+                batch.slots[name] = given.handle
+            else:
+                self._view(batch.block, name, name)[...] = given
+        return batch
 
-    def collect(self, finished: Block) -> Mapping[str, Array]:
-        outputs = {name: self._view(finished, name, holder).copy() for name, holder in self._holders.items()}
-        self._spare.append(finished)
+    def dispatch(self, prepared: _Batch) -> _Batch:
+        slots, names = prepared.slots, (*self._inputs, *self._outputs)
+        wanted = {holder: name for name, holder in self._holders.items() if name not in self._only_kept}
+        for holder in wanted.keys() & slots.keys():  # an output that only reshapes a value on the device
+            self._view(prepared.block, holder, holder).flat[:] = self._worker.download(slots[holder])
+        copied = (wanted.keys() | self._inputs) - slots.keys()
+        ports = [
+            (slots.get(name, self._values[name].nbytes), self._offsets[name] if name in copied else None)
+            for name in names
+        ]
+        used = self._worker.run(self._bmodel, ports, prepared.block, self._extra_s)
+        return _Batch(prepared.block, slots | dict(zip(names, used, strict=True)))
+
+    def collect(self, finished: _Batch) -> Mapping[str, Array | Resident]:
+        outputs: dict[str, Array | Resident] = {}
+        for name, holder in self._holders.items():
+            stays = name in self._kept and holder in finished.slots
+            if stays and name in self._only_kept:
+                outputs[name] = Resident(finished.slots[holder])
+            else:
+                array = self._view(finished.block, name, holder).copy()
+                outputs[name] = Resident(finished.slots[holder], array) if stays else array
+        self._spare.append(finished.block)
         return outputs
 
     def close(self) -> None:

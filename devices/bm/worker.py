@@ -1,6 +1,7 @@
 """Our end of the worker process."""
 
 import contextlib
+import itertools
 import json
 import mmap
 import os
@@ -10,19 +11,26 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from partita.devices.bm import worker_main
 from partita.devices.bm.compiler import Bmodel
 from partita.devices.bm.libraries import Libraries
+from partita.graph.ir import Array
 from partita.support.errors import DeviceError
 
 PATIENCE_S = 60.0
 _LOG_BYTES_READ = 16_384
 _MOST_LOG_BYTES = 1 << 20
 _MOST_UNUSED = 8
+
+_sharing = threading.Lock()
+_workers: "weakref.WeakValueDictionary[object, Worker]" = weakref.WeakValueDictionary()
 
 
 class WorkerFailed(DeviceError):
@@ -42,8 +50,18 @@ class Block:
         self.memory = mmap.mmap(self.descriptor, nbytes)
 
 
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """Room for a tensor in device memory. It is used again once nothing refers to it."""
+
+    number: int
+    nbytes: int
+    generation: int
+    """Which of the worker's processes holds it."""
+
+
 class Worker:
-    """One card or simulator, shared by a device's segments.
+    """One card or simulator, shared by all its segments.
 
     The process starts when it is needed, and ends with its last user or its first failure. A new one loads
     each bmodel again on its next use. That is also the only way to unload one.
@@ -56,6 +74,16 @@ class Worker:
         self._loaded: dict[str, list[list[int]]] = {}
         self._resources: contextlib.ExitStack | None = None
         self._calling: subprocess.Popen[bytes] | None = None
+        self._generation = 0
+        self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
+        self._numbers = itertools.count()
+        self._free: defaultdict[int, list[int]] = defaultdict(list)  # the numbers of slots, by size
+
+    @classmethod
+    def shared(cls, libraries: Libraries, timeout_s: float | None) -> "Worker":
+        """The one that other devices of these libraries use, if any does."""
+        with _sharing:
+            return _workers.setdefault((repr(libraries), timeout_s), cls(libraries, timeout_s))
 
     @contextlib.contextmanager
     def used_for(self, network: str = "") -> Iterator[None]:
@@ -66,7 +94,8 @@ class Worker:
         finally:
             with self._lock:
                 self._users -= Counter([network])
-                if not self._users or len(self._loaded.keys() - self._users.keys()) > _MOST_UNUSED:
+                is_cluttered = len(self._loaded.keys() - self._users.keys()) > _MOST_UNUSED
+                if not self._users or (is_cluttered and not self._slots):
                     self._stop()
 
     def interrupt(self) -> None:
@@ -88,11 +117,42 @@ class Worker:
                 self._loaded[bmodel.network] = sizes
             return self._loaded[bmodel.network]
 
-    def run(self, bmodel: Bmodel, offsets: Sequence[int], block: Block, extra_s: float) -> None:
-        """`extra_s` is how much longer than usual the launch may take before it counts as hung."""
+    def run(
+        self,
+        bmodel: Bmodel,
+        ports: Sequence[tuple[Slot | int, int | None]],
+        block: Block,
+        extra_s: float,
+    ) -> list[Slot]:
+        """Each port is a slot that holds it or else its size, and its offset in `block` if it is copied.
+
+        Gives the ports' slots. `extra_s` is how much longer the launch may take before it counts as hung.
+        """
         with self._lock:
             self.load(bmodel)
-            self._call("run", bmodel.network, offsets, block=block, extra_s=extra_s)
+            slots = [self._intact(x) if isinstance(x, Slot) else self._slot(x) for x, _ in ports]
+            described = [(x.number, x.nbytes, port[1]) for x, port in zip(slots, ports, strict=True)]
+            self._call("run", bmodel.network, described, block=block, extra_s=extra_s)
+            return slots
+
+    def download(self, slot: Slot) -> Array:
+        """Its float32 elements."""
+        with self._lock:
+            block = Block(slot.nbytes)
+            self._call("download", [(self._intact(slot).number, slot.nbytes, 0)], block=block)
+        return np.frombuffer(block.memory, np.float32).copy()
+
+    def _slot(self, nbytes: int) -> Slot:
+        free = self._free[nbytes]
+        slot = Slot(free.pop() if free else next(self._numbers), nbytes, self._generation)
+        weakref.finalize(slot, free.append, slot.number)
+        self._slots.add(slot)
+        return slot
+
+    def _intact(self, slot: Slot) -> Slot:
+        if slot.generation != self._generation:
+            raise DeviceError("Sophgo's runtime was started again, and has lost a value that it held")
+        return slot
 
     def _call(self, name: str, *arguments: Any, block: Block | None = None, extra_s: float = 0) -> Any:
         """Call a method of `worker_main.Runtime`."""
@@ -149,6 +209,7 @@ class Worker:
     def _stop(self) -> None:
         resources, self._resources, self._loaded = self._resources, None, {}
         if resources is not None:
+            self._generation += 1
             resources.close()
 
     def _log_tail(self) -> str:

@@ -16,9 +16,12 @@ import shutil
 import socket
 import sys
 import threading
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint, c_void_p
 
 LONGEST_PACKET = 1 << 17
+
+Port = tuple[int, int, int | None]
+"""A tensor's slot in device memory, its bytes, and its place in shared memory if it is copied."""
 
 
 class Shape(ctypes.Structure):
@@ -27,6 +30,18 @@ class Shape(ctypes.Structure):
 
 class Stage(ctypes.Structure):
     _fields_ = (("inputs", POINTER(Shape)), ("outputs", POINTER(Shape)))
+
+
+class Memory(ctypes.Structure):
+    """bm_device_mem_t, which is only ever handed back."""
+
+    _fields_ = (("words", ctypes.c_uint64 * 3),)
+
+
+class Tensor(ctypes.Structure):
+    """bm_tensor_t. A dtype and a storage mode of 0 are float32, in plain order."""
+
+    _fields_ = (("dtype", c_int), ("shape", Shape), ("memory", Memory), ("storage", c_int))
 
 
 class NetworkInfo(ctypes.Structure):
@@ -54,9 +69,10 @@ class Runtime:
     def __init__(self, index: int, bmlib: str, bmrt: str) -> None:
         self._library, self._rt = ctypes.CDLL(bmlib), ctypes.CDLL(bmrt)
         self._rt.bmrt_create.restype = c_void_p
-        self._rt.bmrt_load_bmodel.restype = self._rt.bmrt_launch_data.restype = c_bool
+        self._rt.bmrt_load_bmodel.restype = self._rt.bmrt_launch_tensor_ex.restype = c_bool
         self._rt.bmrt_get_network_info.restype = POINTER(NetworkInfo)
         self._device = c_void_p()
+        self._slots: dict[int, Memory] = {}
         if status := self._library.bm_dev_request(ctypes.byref(self._device), index):
             raise RuntimeError(f"cannot open device {index}: bm_dev_request gave status {status}")
         self._context = c_void_p(self._rt.bmrt_create(self._device))
@@ -64,9 +80,7 @@ class Runtime:
             raise RuntimeError("bmrt_create failed")
 
     def chip_id(self) -> int:
-        answer = ctypes.c_uint()
-        if status := self._library.bm_get_chipid(self._device, ctypes.byref(answer)):
-            raise RuntimeError(f"bm_get_chipid gave status {status}")
+        self._checked("bm_get_chipid", ctypes.byref(answer := c_uint()))
         return answer.value
 
     def load(self, network: str, memory: int) -> list[list[int]]:
@@ -77,25 +91,48 @@ class Runtime:
         sides = info.stages[0].inputs[: info.input_count], info.stages[0].outputs[: info.output_count]
         return [[math.prod(shape.dims[: shape.rank]) for shape in side] for side in sides]
 
-    def run(self, network: str, offsets: list[int], memory: int) -> None:
-        """`offsets` are those of the inputs and then the outputs, in bytes."""
+    def run(self, network: str, ports: list[Port], memory: int) -> None:
+        """`ports` are the inputs and then the outputs."""
         info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
+        count, stage = info.input_count, info.stages[0]
+        shapes = [*stage.inputs[:count], *stage.outputs[: info.output_count]]
+        tensors = [Tensor(0, shape, self._memory(port)) for shape, port in zip(shapes, ports, strict=True)]
+        self._copy("bm_memcpy_s2d_partial", ports[:count], memory)
+        if not self._rt.bmrt_launch_tensor_ex(
+            self._context,
+            network.encode(),
+            (Tensor * count)(*tensors[:count]),
+            count,
+            (Tensor * info.output_count)(*tensors[count:]),
+            info.output_count,
+            c_bool(True),  # the outputs' memory is ours
+            c_bool(False),  # their storage mode is the network's
+        ):
+            raise RuntimeError("the launch failed")
+        self._checked("bm_thread_sync")
+        self.download(ports[count:], memory)
+
+    def download(self, ports: list[Port], memory: int) -> None:
+        self._copy("bm_memcpy_d2s_partial", ports, memory)
+
+    def _copy(self, call: str, ports: list[Port], memory: int) -> None:
         with mmap.mmap(memory, 0) as block:
             start = ctypes.addressof(ctypes.c_char.from_buffer(block))
-            addresses = [start + offset for offset in offsets]
-            done = self._rt.bmrt_launch_data(
-                self._context,
-                network.encode(),
-                (c_void_p * info.input_count)(*addresses[: info.input_count]),
-                info.stages[0].inputs,
-                info.input_count,
-                (c_void_p * info.output_count)(*addresses[info.input_count :]),
-                (Shape * info.output_count)(),
-                info.output_count,
-                c_bool(True),  # the outputs' memory is ours
-            )
-        if not done:
-            raise RuntimeError("the launch failed")
+            for slot, nbytes, offset in ports:
+                if offset is not None:
+                    ends = self._slots[slot], c_void_p(start + offset)  # target first
+                    self._checked(call, *(ends if "s2d" in call else ends[::-1]), c_uint(nbytes))
+
+    def _memory(self, port: Port) -> Memory:
+        slot, nbytes, _ = port
+        if slot not in self._slots:
+            self._checked("bm_malloc_device_byte", ctypes.byref(made := Memory()), c_uint(nbytes))
+            self._slots[slot] = made
+        return self._slots[slot]
+
+    def _checked(self, call: str, *arguments: object) -> None:
+        if status := getattr(self._library, call)(self._device, *arguments):
+            raise RuntimeError(f"{call} gave status {status}")
 
 
 def end_with(channel: socket.socket, scratch: str) -> None:

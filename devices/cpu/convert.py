@@ -4,6 +4,7 @@ This goes through onnxruntime, whose Cast and Transpose are several times as fas
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import onnx
 
@@ -17,6 +18,7 @@ _ELEMENT_TYPES = {"fp32": onnx.TensorProto.FLOAT, "fp16": onnx.TensorProto.FLOAT
 _PERMUTATION_TO = {"NHWC": TO_NHWC, "NCHW": TO_NCHW}
 
 
+@cache
 def converter(source: Format, target: Format) -> Callable[[Array], Array]:
     """A function that makes both changes in one call, for tensors of any shape."""
     b = GraphBuilder()

@@ -12,6 +12,7 @@ from partita.graph.partition.segment import HOST, Format
 
 class CpuDevice(TimedDevice):
     name = "cpu"
+    hardware_key = "cpu"
     shares_host = True
     any_layout = True
     shares_as_rewritten = False  # as the fallback it is not tuned, and gets what others would have fused

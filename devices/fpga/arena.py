@@ -5,18 +5,20 @@ largest images are placed first, each in the lowest gap that is free for all its
 O(images x images alive together).
 """
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from partita.devices.fpga.launches import Command, Image, Region
+from partita.devices.fpga.launches import Command, Image
 
 
-def place_images(steps: Sequence[Command], ports: Iterable[Image]) -> dict[Image, Image]:
+def place_images(steps: Sequence[Command], ports: Mapping[Image, str]) -> dict[Image, Image]:
+    """`ports` gives the region of each of the segment's inputs and outputs."""
     placed: dict[Image, Image] = {}
-    offset = 0
-    for image in ports:
-        placed[image] = replace(image, region=Region.PORTS, offset=offset)
-        offset += image.footprint
+    ends: Counter[str] = Counter()
+    for image, region in ports.items():
+        placed[image] = replace(image, region=region, offset=ends[region])
+        ends[region] += image.footprint
 
     lives: dict[Image, range] = {}
     for index, step in enumerate(steps):

@@ -39,7 +39,7 @@ class Program:
     weights: tuple[WeightImage, ...]
     ports: Mapping[str, Image]
     """By value name."""
-    nbytes: Mapping[Region, int]
+    nbytes: Mapping[str, int]
 
 
 def compile_segment(segment: Segment, *, scale_each_filter: bool = True) -> Program:
@@ -60,10 +60,14 @@ def compile_segment(segment: Segment, *, scale_each_filter: bool = True) -> Prog
         routines.append(Routine(names, graph.values[layer.target].dims[0], tuple(steps)))
 
     ports = {name: image_of(name) for name in (*segment.inputs, *segment.outputs)}
-    placed = place_images([step for routine in routines for step in routine.steps], ports.values())
-    nbytes = {Region.WEIGHTS: _end(weights), Region.ARENA: 0, Region.PORTS: 0}
+    regions = {
+        image: f"kept{index}" if name in segment.resident | segment.kept else Region.PORTS
+        for index, (name, image) in enumerate(ports.items())
+    }
+    placed = place_images([step for routine in routines for step in routine.steps], regions)
+    nbytes: dict[str, int] = {Region.WEIGHTS: _end(weights), Region.ARENA: 0, Region.PORTS: 0}
     for image in placed.values():
-        nbytes[image.region] = max(nbytes[image.region], image.offset + image.footprint)
+        nbytes[image.region] = max(nbytes.get(image.region, 0), image.offset + image.footprint)
 
     def located(step: Command) -> Command:
         return replace(

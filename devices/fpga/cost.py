@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 from partita.devices.fpga.formats import ELEMENT_ALIGN, FILTER_ALIGN, align
 from partita.devices.fpga.launches import Command, Convolution, Depthwise, Launch, Pooling
+from partita.devices.profile import Rate
+from partita.support.declared import Seconds
 
 
 @dataclass(frozen=True)
 class Board:
     """board.toml gives the usual figures, and says what each one is."""
 
-    multiply_adds_per_s: float
-    window_taps_per_s: float
-    memory_bytes_per_s: float
-    launch_s: float
-    segment_s: float
-    copy_bytes_per_s: float
-    flush_s: float
+    multiply_adds_per_s: Rate
+    window_taps_per_s: Rate
+    memory_bytes_per_s: Rate
+    launch_s: Seconds
+    segment_s: Seconds
+    copy_bytes_per_s: Rate
+    flush_s: Seconds
     scale_each_filter: bool
 
     def step_s(self, step: Command) -> float:

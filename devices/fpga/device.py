@@ -23,6 +23,7 @@ USUAL_PROFILE = Path(__file__).with_name("board.toml")
 
 class FpgaDevice(Device):
     simulation = "Partita's simulator, from the board's byte formats"
+    keeps_values = True
 
     def __init__(
         self, name: str = "fpga:sim", profile: Profile | None = None, *, per_tensor: bool = False
@@ -31,6 +32,7 @@ class FpgaDevice(Device):
         self.name, self.profile, usual = name, profile, Profile.read(USUAL_PROFILE)
         board = (profile or usual).fill(Board, usual.figures)
         self._board = self.twin_key = replace(board, scale_each_filter=False) if per_tensor else board
+        self.hardware_key, self._driver = (FpgaDevice, name, self._board), Simulator()
         self.launch_s = board.segment_s
         self.cost_basis = (profile or usual).basis(Board)
 
@@ -50,7 +52,7 @@ class FpgaDevice(Device):
         return self._board.copy_s(nbytes)
 
     def compile(self, segment: Segment) -> Executable:
-        return FpgaExecutable(segment, self._program(segment), Simulator())
+        return FpgaExecutable(segment, self._program(segment), self._driver)
 
     def compiled_files(self, segment: Segment) -> Mapping[str, bytes]:
         return program_files(self._program(segment))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol, TypeVar
 
-from partita.devices.fpga.launches import Launch, Region
+from partita.devices.fpga.launches import Launch
 from partita.graph.ir import Array
 
 
@@ -26,5 +26,5 @@ class Driver(Protocol[B]):
     def invalidate(self, buffer: B, offset: int, nbytes: int) -> None:
         """Let the CPU see what the engines have written."""
 
-    def launch(self, launch: Launch, buffers: Mapping[Region, B]) -> None:
+    def launch(self, launch: Launch, buffers: Mapping[str, B]) -> None:
         """Run one command, and block until it is done. The engine writes the target and its scale pair."""

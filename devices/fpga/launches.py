@@ -1,7 +1,7 @@
 """What the board is told to do: the compiler's output, and all that a driver sees.
 
 A launch carries the fields of the board's command for its engine. In the place of addresses it has offsets
-into three buffers. Each launch handles one image of a batch.
+into buffers. Each launch handles one image of a batch.
 """
 
 from dataclasses import dataclass
@@ -47,7 +47,8 @@ class Image:
     height: int
     width: int
     channels: int
-    region: Region = Region.ARENA
+    region: str = Region.ARENA
+    """A value that stays on the board between segments has a buffer to itself, under a name of its own."""
     offset: int = 0
 
     @property

@@ -32,7 +32,7 @@ class Simulator:
     def invalidate(self, buffer: SimulatedBuffer, offset: int, nbytes: int) -> None:
         buffer.memory[offset : offset + nbytes] = buffer.on_board[offset : offset + nbytes]
 
-    def launch(self, launch: Launch, buffers: Mapping[Region, SimulatedBuffer]) -> None:
+    def launch(self, launch: Launch, buffers: Mapping[str, SimulatedBuffer]) -> None:
         weights = buffers[Region.WEIGHTS]
         if launch not in weights.engines:
             weights.engines[launch] = load_engine(launch, weights.on_board)

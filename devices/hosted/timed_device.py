@@ -9,8 +9,9 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
+from partita.devices.hosted.core_budget import CORES
 from partita.devices.hosted.costs import modelled_s, shared_out, timed_part
 from partita.devices.hosted.rewrites import REWRITES, rewritten
 from partita.devices.hosted.timing import Trial, remembered, trial_inputs
@@ -98,8 +99,8 @@ class TimedDevice(Device):
                 graph = rewritten(segment.graph, self.rewrites)
                 loaded.wide = self.load(graph, 1)() if self.shares_host and self.lanes > 1 else None
                 loaded.for_lane = self.load(graph, self.lanes)
-        run = loaded.for_lane()
-        return _OneLane(run, loaded) if loaded.wide is None else _WideningLane(run, loaded)
+        cores = threads_a_lane(self.lanes) if self.shares_host else 0
+        return (_OneLane if loaded.wide is None else _WideningLane)(loaded.for_lane(), loaded, cores)
 
     def _set(self, lanes: int, rewrites: tuple[str, ...]) -> Self:
         changed = copy.copy(self)
@@ -192,18 +193,21 @@ _loaded: weakref.WeakValueDictionary[tuple[Device, Segment], _Loaded] = weakref.
 
 
 class _OneLane(Executable):
-    def __init__(self, run: Run, loaded: _Loaded) -> None:
-        self._run, self._loaded = run, loaded
+    """It holds `cores` of the host's while it computes."""
 
-    def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
-        return self._run(prepared)
+    def __init__(self, run: Run, loaded: _Loaded, cores: int) -> None:
+        self._run, self._loaded, self._cores = run, loaded, cores
+
+    def dispatch(self, prepared: Any) -> Mapping[str, Array]:
+        CORES.take(self._cores)
+        try:
+            return self._run(prepared)
+        finally:
+            CORES.give_back(self._cores)
 
 
-class _WideningLane(Executable):
-    """A batch that has the segment to itself gets all the cores, as from `Engine.run` or a slow camera."""
-
-    def __init__(self, run: Run, loaded: _Loaded) -> None:
-        self._run, self._loaded = run, loaded
+class _WideningLane(_OneLane):
+    """A batch that has the host to itself gets all the cores, as from `Engine.run` or a slow camera."""
 
     def prepare(self, inputs: Mapping[str, Array]) -> _Waiting:
         self._loaded.waiting.add(batch := _Waiting(inputs))
@@ -212,6 +216,11 @@ class _WideningLane(Executable):
     def dispatch(self, prepared: _Waiting) -> Mapping[str, Array]:
         waiting, wide = self._loaded.waiting, self._loaded.wide
         try:
-            return (wide if wide and len(waiting) == 1 else self._run)(prepared.inputs)
+            if wide and len(waiting) == 1 and (cores := CORES.take_all()):
+                try:
+                    return wide(prepared.inputs)
+                finally:
+                    CORES.give_back(cores)
+            return super().dispatch(prepared.inputs)
         finally:
             waiting.discard(prepared)

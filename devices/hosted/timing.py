@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import math
 import platform
 import statistics
@@ -13,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 
 from partita.graph.ir import Array, Graph, bodies
 from partita.support.cores import usable_cores
+from partita.support.declared import Seconds
 from partita.support.errors import PartitaError
 from partita.support.files import cache_folder, write_whole
 
@@ -29,6 +30,11 @@ _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
 _recent: dict[Path, list[float]] = {}
+
+
+class _Stored(msgspec.Struct):
+    count: int
+    seconds: list[Seconds]
 
 
 def can_be_tried(graph: Graph) -> bool:
@@ -104,11 +110,11 @@ def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[flo
     path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     if (figures := _recent.get(path) or _read(path)) is None:
         try:
-            figures = list(measure())
+            figures = list(map(float, measure()))
         except PartitaError:
             return None  # If the fault is real, compiling or running the model reports it.
         with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
-            write_whole(path, json.dumps({"count": len(figures), "seconds": figures}))
+            write_whole(path, msgspec.json.encode(_Stored(len(figures), figures)))
     if len(_recent) >= _REMEMBERED:
         _recent.clear()
     _recent[path] = figures
@@ -117,13 +123,10 @@ def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[flo
 
 def _read(path: Path) -> list[float] | None:
     try:
-        stored = json.loads(path.read_bytes())
-        figures = [float(item) for item in stored["seconds"]]
-        return (
-            figures if len(figures) == stored["count"] and all(0 <= x < math.inf for x in figures) else None
-        )
-    except (OSError, ValueError, LookupError, TypeError):
+        stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
+    except (OSError, msgspec.DecodeError):
         return None
+    return stored.seconds if len(stored.seconds) == stored.count else None
 
 
 def _structure(graph: Graph) -> object:

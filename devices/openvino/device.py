@@ -44,6 +44,7 @@ class OpenVinoDevice(TimedDevice):
                 f"{name}: OpenVINO finds no such device here, only {', '.join(openvino_devices())}. "
                 "A GPU or an NPU needs Intel's driver."
             )
+        self.hardware_key = OpenVinoDevice, self._target.removesuffix(".0")
         self.shares_host = self._target == "CPU"
         build = next(iter(core().get_versions(self._target).values())).build_number
         self.version = self.twin_key = f"{build} {core().get_property(self._target, 'FULL_DEVICE_NAME')}"

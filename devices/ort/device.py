@@ -46,6 +46,7 @@ class OrtDevice(TimedDevice):
         short = found.removesuffix(_SUFFIX)
         options = _OPTIONS.get(short, {}) | ({"device_id": index[0]} if index else {})
         self.name, self.version, self._provider = name, runtime_version(), Provider(found, options)
+        self.hardware_key = found, int(index[0]) if index else 0
         self.shares_host = short in _ON_THE_HOST
         b = GraphBuilder()
         trial = b.build(b.op("Conv", b.input("x", (1, 1, 4, 4)), [[[[1.0, 1.0], [1.0, 1.0]]]]))

@@ -1,5 +1,6 @@
 """What the planner and the engine ask of a device."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -62,6 +63,18 @@ def require_static_float32(graph: Graph, node: Node) -> None:
             raise Refusal(f"{name!r} is empty ({format_shape(value.shape)})")
 
 
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """A value in a device's memory. `collect` may give one for each of `Segment.kept`, and the `prepare` of
+    its readers on that device then gets it in the place of an array. It is dropped after the last of them.
+    """
+
+    handle: Any
+    """Whatever the device needs to find the value."""
+    array: Array | None = None
+    """The host's copy, unless the value is among `Segment.only_kept`."""
+
+
 class Executable(ABC):
     """A compiled segment. Arrays come and go by value name, in the layout and precision of their ports.
 
@@ -70,7 +83,7 @@ class Executable(ABC):
     write to an input, nor to an output once it is returned.
     """
 
-    def prepare(self, inputs: Mapping[str, Array]) -> Any:
+    def prepare(self, inputs: Mapping[str, Any]) -> Any:
         """Carry one batch's inputs to the device."""
         return inputs
 
@@ -78,7 +91,7 @@ class Executable(ABC):
     def dispatch(self, prepared: Any) -> Any:
         """Run the batch, and block until the device is done."""
 
-    def collect(self, finished: Any) -> Mapping[str, Array]:
+    def collect(self, finished: Any) -> Mapping[str, Any]:
         """Carry the batch's outputs back to the host."""
         outputs: Mapping[str, Array] = finished
         return outputs
@@ -105,6 +118,10 @@ class Device(ABC):
     """Devices of one class and key give the same results at the same cost, so they can share a segment."""
     any_layout: bool = False
     """Whether it computes whatever `Segment.graph` holds. Its segments may then keep their values in NHWC."""
+    keeps_values: bool = False
+    """Whether a value can stay in its memory from one of its segments to another, as a `Resident`."""
+    hardware_key: Hashable = None
+    """Objects with equal keys stand for the same hardware, and share its lanes. None is this object alone."""
 
     @abstractmethod
     def offer(self, graph: Graph) -> Offer:
@@ -125,6 +142,10 @@ class Device(ABC):
     def transfer_s(self, nbytes: int) -> float:
         """The cost of carrying bytes between the host's memory and the device's."""
         return 0.0
+
+    def open_hardware(self) -> contextlib.AbstractContextManager[object]:
+        """Entered on its first lane before any engine compiles for it, and left after the last one closes."""
+        return contextlib.nullcontext()
 
     def interrupt(self) -> None:  # noqa: B027 (a call inside this process cannot be ended)
         """End the calls under way, if that can be done. It comes from another thread, and must not block."""

@@ -6,14 +6,14 @@ in order, in linear time.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from networkx.utils import UnionFind
 
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
-from partita.graph.partition.segment import Format, Segment
+from partita.graph.partition.segment import Format, Group, Segment
 from partita.graph.passes.keep_channels_last import layout_free_values
 
 
@@ -47,9 +47,25 @@ def choose_layouts(
             {name: replace(port, layout="NHWC") if name in chosen else port for name, port in side.items()}
             for side in (segment.inputs, segment.outputs)
         )
-        return replace(segment, inputs=inputs, outputs=outputs, channels_last=frozenset(chosen))
+        groups = tuple(replace(x, cost_s=0.0) if cancels(x, chosen) else x for x in segment.groups)
+        cost_s = devices[segment.device].launch_s + sum(group.cost_s for group in groups)
+        return replace(
+            segment,
+            groups=groups,
+            cost_s=cost_s,
+            inputs=inputs,
+            outputs=outputs,
+            channels_last=frozenset(chosen),
+        )
 
     return tuple(map(settled, segments))
+
+
+def cancels(group: Group, channels_last: Container[str]) -> bool:
+    """Whether the group is a transpose that the storage of these values has already done."""
+    node = group.nodes[0]
+    is_transpose = len(group.nodes) == 1 and node.op == "Transpose"
+    return is_transpose and any(name in channels_last for name in (*node.reads, *node.writes))
 
 
 def _ports(segment: Segment) -> list[tuple[str, Format]]:

@@ -1,18 +1,21 @@
-"""A plan: segments, the conversions between them, and what the cost model expects of both."""
+"""A plan: its stages, and what the cost model expects of them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import networkx as nx
+import numpy as np
 
 from partita.graph.ir import Graph, add_value_edge, unique_name
 from partita.graph.partition.conversions import Conversion
+from partita.graph.partition.cost import Resources
 from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.request import Kept, Request
-from partita.graph.partition.segment import HOST, Format, Segment
+from partita.graph.partition.segment import HOST, Segment
+from partita.graph.partition.stages import Copy, Stages, critical_path_s, records
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Plan:
     request: Request
     graph: Graph
     """The request's graph, with the shapes that this plan was made for."""
-    segments: tuple[Segment, ...]
-    conversions: tuple[Conversion, ...]
+    stages: Stages
+    """The DAG that runs: segments and conversions, by the names that a trace gives them."""
     refusals: Mapping[str, Mapping[str, str]]
     """Why devices would not take a node: reasons by node name, then device name."""
     devices: Mapping[str, Device]
@@ -48,6 +51,19 @@ class Plan:
     budget: BudgetOutcome | None = None
     draw_svg: ClassVar[Callable[["Plan"], str | None]] = lambda _: None
     """What a notebook shows. The layer that knows the viewer sets it."""
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        return tuple(stage.segment for stage in records(self.stages) if stage.segment)
+
+    @cached_property
+    def conversions(self) -> tuple[Conversion, ...]:
+        """Those of all the stages, transfers included. Each value's are together, in the order they run."""
+        by_value: dict[str, list[Conversion]] = {}
+        for stage in records(self.stages):
+            for step in stage.conversions:
+                by_value.setdefault(step.value, []).append(step)
+        return tuple(step for steps in by_value.values() for step in steps)
 
     @property
     def kept(self) -> Kept:
@@ -70,21 +86,15 @@ class Plan:
 
         The host's load is the larger of what its cores do together, and of what its threads do in turn.
         """
-        loads_s, host = dict.fromkeys(self.devices, 0.0), self.request.host
-        carriers = {(name, s.device): s for s in self.segments for name in (*s.inputs, *s.outputs)}
-        transfers = [step for step in self.conversions if step.kind == "transfer"]
-        work = [(segment, segment.cost_s) for segment in self.segments]
-        for segment, cost_s in (*work, *((carriers[x.value, x.payer], x.cost_s) for x in transfers)):
-            for name in segment.homes:
-                loads_s[name] += cost_s / len(segment.replicas)
-        converting_s = sum(step.cost_s for step in self.conversions if step.kind != "transfer")
-        sharing_s = sum(loads_s[name] for name, device in self.devices.items() if device.shares_host)
-        loads_s[HOST.memory] = max(
-            sharing_s + (converting_s + host.frame_s) / host.cores,
-            converting_s + len(self.segments) * host.segment_s,
-            host.frame_s,
-        )
-        return loads_s
+        paid_s = dict.fromkeys((*self.devices, HOST.memory), 0.0)
+        for stage in records(self.stages):
+            payers = stage.segment.replicas if stage.segment else (HOST.memory,)
+            for name in payers:
+                paid_s[name] += stage.cost_s / len(payers)
+        resources = Resources(list(self.devices.values()), self.request.host, {})
+        loads_s = resources.loads_s(np.array([*paid_s.values()])[:, None], np.array(len(self.segments)))
+        *devices_s, cores_s, in_turn_s = loads_s[:, 0].tolist()
+        return dict(zip(paid_s, (*devices_s, max(cores_s, in_turn_s)), strict=True))
 
     @property
     def bottleneck(self) -> str:
@@ -99,21 +109,7 @@ class Plan:
     @cached_property
     def predicted_latency_s(self) -> float:
         """The time of one batch alone, with each device running one segment at a time."""
-        steps = {(item.value, item.target): item for item in self.conversions}
-        made_s: dict[str, float] = {}
-
-        def ready_s(value: str, port: Format) -> float:
-            time_s = made_s.get(value, 0.0)
-            while step := steps.get((value, port)):
-                time_s, port = time_s + step.cost_s, step.source
-            return time_s
-
-        free_s = dict.fromkeys(self.devices, 0.0)
-        for segment in self.segments:
-            start_s = max([free_s[segment.device], *(ready_s(*port) for port in segment.inputs.items())])
-            free_s[segment.device] = start_s + segment.cost_s
-            made_s.update(dict.fromkeys(segment.outputs, free_s[segment.device]))
-        return max(ready_s(name, HOST) for name in self.graph.outputs)
+        return critical_path_s(self.stages, self.graph.outputs)
 
     @property
     def overrun(self) -> str | None:
@@ -130,24 +126,30 @@ class Plan:
     def dag(self) -> "nx.DiGraph[str]":
         """The nodes by name, with "node", "device" and "segment", and between them each "conversion"."""
         dag: nx.DiGraph[str] = nx.DiGraph()
-        holders: dict[tuple[str, Format], str] = {}
-        for segment in self.segments:
+        holders: dict[Copy, str] = {}
+        taken = {node.name for node in self.graph.nodes}
+
+        def convert(steps: Iterable[Conversion]) -> None:
+            for step in steps:
+                dag.add_node(name := unique_name(step.name, taken), conversion=step, device=step.payer)
+                if (step.value, step.source) in holders:
+                    add_value_edge(dag, holders[step.value, step.source], name, step.value)
+                holders[step.value, step.target] = name
+
+        for stage in records(self.stages):
+            if (segment := stage.segment) is None:
+                convert(stage.conversions)
+                continue
+            convert(step for step in stage.conversions if step.value in segment.inputs)
             for node in segment.nodes:
                 dag.add_node(node.name, node=node, device=segment.device, segment=segment.name)
-            holders.update((port, self.graph.producers[port[0]].name) for port in segment.outputs.items())
-        taken = set(dag)
-        for step in self.conversions:
-            name = holders[step.value, step.target] = unique_name(step.name, taken)
-            dag.add_node(name, conversion=step, device=step.payer)
-            if (step.value, step.source) in holders:
-                add_value_edge(dag, holders[step.value, step.source], name, step.value)
-        for segment in self.segments:
-            for node in segment.nodes:
                 for value in self.graph.variables(node):
-                    if value not in segment.inputs:
+                    if value not in segment.inputs or value in segment.resident:
                         add_value_edge(dag, self.graph.producers[value].name, node.name, value)
                     elif (value, segment.inputs[value]) in holders:
                         add_value_edge(dag, holders[value, segment.inputs[value]], node.name, value)
+            holders.update((port, self.graph.producers[port[0]].name) for port in segment.outputs.items())
+            convert(step for step in stage.conversions if step.value in segment.outputs)
         return dag
 
     def _repr_svg_(self) -> str | None:

@@ -1,20 +1,61 @@
 """A plan's choices as JSON. It holds no measurement, so the same choices always give the same bytes."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+
+import msgspec
 
 from partita.graph.ir import Graph, format_shape
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.request import Kept, Objective
-from partita.support.errors import PlanError, brief
-from partita.support.toml_files import check_version
+from partita.support.declared import check_version
+from partita.support.errors import PartitaError, PlanError, brief
+from partita.support.text_files import read_text
 
 VERSION = 1
 _FORMAT = "partita plan"
 _DEPTH_SPREAD_OUT = {"segments": 3, "exclusions": 1, "devices": 1, "shapes": 1}
+
+
+class _Model(msgspec.Struct):
+    name: str
+    sha256: str
+
+
+class _Device(msgspec.Struct, omit_defaults=True):
+    name: str
+    profile: dict[str, Any] | None = None
+
+
+class _Exclusion(msgspec.Struct):
+    device: str
+    node: str
+    reason: str
+
+
+class _Segment(msgspec.Struct, kw_only=True):
+    devices: tuple[str, ...] = ()
+    groups: list[tuple[str, ...]]
+
+
+class _File(msgspec.Struct):
+    """The format, for writing and for reading."""
+
+    format: str
+    version: int
+    model: _Model
+    shapes: dict[str, tuple[int, ...]]
+    objective: Objective
+    max_latency_s: float | None
+    devices: list[_Device]
+    fallback: bool
+    eager: bool
+    exclusions: list[_Exclusion]
+    segments: list[_Segment]
 
 
 @dataclass(frozen=True)
@@ -52,26 +93,20 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
         raise PlanError(
             "A provisional plan cannot be saved. Fix the open sizes first, with --shape or shapes=."
         )
-    content = {
-        "format": _FORMAT,
-        "version": VERSION,
-        "model": {"name": plan.graph.name, "sha256": plan.graph.digest},
-        "shapes": dict(plan.graph.input_shapes),
-        "objective": request.objective,
-        "max_latency_s": request.max_latency_s,
-        "devices": [
-            {"name": d.name} | ({"profile": profiles[d.name]} if d.name in profiles else {})
-            for d in request.devices
-        ],
-        "fallback": request.fallback is not None,
-        "eager": plan.eager,
-        "exclusions": [
-            {"device": d, "node": node, "reason": why} for (d, node), why in request.exclusions.items()
-        ],
-        "segments": [
-            {"devices": s.homes, "groups": [group.names for group in s.groups]} for s in plan.segments
-        ],
-    }
+    stored = _File(
+        _FORMAT,
+        VERSION,
+        _Model(plan.graph.name, plan.graph.digest),
+        dict(plan.graph.input_shapes),
+        request.objective,
+        request.max_latency_s,
+        [_Device(d.name, dict(profiles[d.name]) if d.name in profiles else None) for d in request.devices],
+        request.fallback is not None,
+        plan.eager,
+        [_Exclusion(device, node, why) for (device, node), why in request.exclusions.items()],
+        [_Segment(devices=s.homes, groups=[group.names for group in s.groups]) for s in plan.segments],
+    )
+    content = msgspec.to_builtins(stored)
     lines = [
         f'  "{key}": {_spread(value, _DEPTH_SPREAD_OUT.get(key, 0), "  ")}' for key, value in content.items()
     ]
@@ -80,9 +115,9 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
 
 def read_plan(path: Path) -> SavedPlan:
     try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise PlanError(f"Cannot read the plan {path}: {error.strerror}.") from error
+        content = json.loads(read_text(path, "the plan"))
+    except PartitaError as error:
+        raise PlanError(str(error)) from error
     except (ValueError, RecursionError) as error:
         raise PlanError(
             f"{path} is not a plan file, or is damaged: {brief(error)}. Make the plan again."
@@ -91,46 +126,35 @@ def read_plan(path: Path) -> SavedPlan:
         raise PlanError(f"{path} is not a plan file. Write one with `partita plan MODEL -o FILE`.")
     check_version(content.get("version"), VERSION, f"the plan {path}")
     try:
-        return _parsed(content, path)
-    except (LookupError, TypeError, AttributeError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else brief(error)
-        raise PlanError(f"The plan {path} is damaged: {problem}. Make it again.") from error
+        return _saved(msgspec.convert(content, _File), path)
+    except msgspec.ValidationError as error:
+        raise PlanError(f"The plan {path} is damaged: {_in_our_words(error)}. Make it again.") from error
 
 
-def _parsed(content: Mapping[str, Any], path: Path) -> SavedPlan:
-    if content["objective"] not in get_args(Objective):
-        raise TypeError(f"{content['objective']!r} is no objective")
-    homes = {
-        _all(str, group): _all(str, segment["devices"])
-        for segment in content["segments"]
-        for group in segment["groups"]
-    }
-    if not all((*homes, *homes.values())) or len({n for names in homes for n in names}) != sum(
-        map(len, homes)
-    ):
-        raise TypeError("a node has no device, or has two")
-    model, digest = _all(str, [content["model"]["name"], content["model"]["sha256"]])
-    fallback, eager = _all(bool, [content["fallback"], content["eager"]])
-    exclusions = [_all(str, [item["device"], item["node"], item["reason"]]) for item in content["exclusions"]]
-    names = _all(str, [item["name"] for item in content["devices"]])
-    profiles = _all(dict | None, [item.get("profile") for item in content["devices"]])
+def _saved(stored: _File, path: Path) -> SavedPlan:
+    homes = {group: segment.devices for segment in stored.segments for group in segment.groups}
+    nodes = [name for group in homes for name in group]
+    if not all((*homes, *homes.values())) or len(set(nodes)) != len(nodes):
+        raise msgspec.ValidationError("a node has no device, or has two")
     return SavedPlan(
-        model,
-        digest,
-        {name: _all(int, shape) for name, shape in content["shapes"].items()},
-        content["objective"],
-        _all(float | int | None, [content["max_latency_s"]])[0],
-        dict(zip(names, profiles, strict=True)),
-        fallback,
-        {(device, node): why for device, node, why in exclusions},
-        Kept(homes, eager, str(path)),
+        stored.model.name,
+        stored.model.sha256,
+        stored.shapes,
+        stored.objective,
+        stored.max_latency_s,
+        {device.name: device.profile for device in stored.devices},
+        stored.fallback,
+        {(item.device, item.node): item.reason for item in stored.exclusions},
+        Kept(homes, stored.eager, str(path)),
     )
 
 
-def _all(kind: Any, items: object) -> tuple[Any, ...]:
-    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
-        raise TypeError(f"{brief(repr(items), 80)} is of the wrong type")
-    return tuple(items)
+def _in_our_words(error: msgspec.ValidationError) -> str:
+    text = re.sub(r"Object missing required field `(\w+)`", r"it lacks '\1'", brief(error))
+    text = re.sub(r"Invalid enum value (.*) - at `\$\.(\w+)`", r"\1 is no \2", text)
+    return re.sub(r"^Expected ", "a value is of the wrong type: expected ", text).replace(
+        " - at `$.", " at `"
+    )
 
 
 def _spread(value: object, depth: int, indent: str) -> str:

@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 
 from partita.graph.ir import Graph
-from partita.graph.partition.conversions import insert_conversions
 from partita.graph.partition.cut import cut_segments
 from partita.graph.partition.device import Offer
 from partita.graph.partition.layouts import choose_layouts
@@ -22,6 +21,7 @@ from partita.graph.partition.priority import place_by_priority
 from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.search.proposals import propose, scores
 from partita.graph.partition.segment import Segment
+from partita.graph.partition.stages import keep_on_devices, make_stages
 from partita.graph.partition.twins import find_twins, pooled
 
 _log = logging.getLogger("partita")
@@ -131,5 +131,5 @@ def _build(
             }
         )
     }
-    conversions = insert_conversions(graph, segments, used)
-    return Plan(request, graph, segments, conversions, refusals, used, options.offers, eager)
+    stages = make_stages(graph, keep_on_devices(graph, segments, used), used)
+    return Plan(request, graph, stages, refusals, used, options.offers, eager)

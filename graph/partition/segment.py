@@ -53,6 +53,12 @@ class Segment:
     model: Graph = field(repr=False)
     channels_last: frozenset[str] = field(default=frozenset(), repr=False)
     """The values that `graph` holds as NHWC. There are none unless the device takes any layout."""
+    resident: frozenset[str] = field(default=frozenset(), repr=False)
+    """The inputs that an earlier segment leaves on the device. There are none unless it keeps values."""
+    kept: frozenset[str] = field(default=frozenset(), repr=False)
+    """The outputs that a later segment reads on the device."""
+    only_kept: frozenset[str] = field(default=frozenset(), repr=False)
+    """Those among them that the host does not need."""
 
     @property
     def device(self) -> str:

@@ -16,7 +16,7 @@ from partita.graph.partition.planner import best_plan, make_plan, score
 from partita.runtime.accuracy.check import output_errors, worst
 from partita.runtime.accuracy.probing import reference
 from partita.runtime.accuracy.sensitivity import harms
-from partita.runtime.executor import Arrays
+from partita.runtime.batches import Arrays
 from partita.support.errors import PlanError, listing
 
 _MOST_UNDONE = 6

@@ -10,8 +10,8 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
 from partita.runtime.accuracy.difference import Difference, difference
 from partita.runtime.accuracy.probing import fitted_samples, layers_of, movable, probe, reference
+from partita.runtime.batches import Arrays
 from partita.runtime.engine import Engine
-from partita.runtime.executor import Arrays
 from partita.support.errors import PlanError
 
 DRIFT_COSINE = 0.999

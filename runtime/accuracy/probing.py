@@ -10,9 +10,8 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
 from partita.graph.partition.segment import Group
 from partita.graph.passes.bind_shapes import bind_shapes
-from partita.runtime.batches import accept_batch
+from partita.runtime.batches import Arrays, accept_batch
 from partita.runtime.engine import Engine
-from partita.runtime.executor import Arrays
 from partita.support.cores import usable_cores
 from partita.support.errors import InputError
 

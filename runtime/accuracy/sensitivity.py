@@ -14,7 +14,7 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import Group
 from partita.runtime.accuracy.difference import difference
 from partita.runtime.accuracy.probing import layers_of, probe, reference, sever
-from partita.runtime.executor import Arrays
+from partita.runtime.batches import Arrays
 
 _MOST_RUNS = 240
 _EXACT = 1e-5  # an own error below this is fp32's

@@ -26,7 +26,7 @@ _HOMES = {
     "Engine": "runtime.engine",
     "Graph": "graph.ir",
     "GraphBuilder": "graph.builder",
-    "PartitaError": "graph.errors",
+    "PartitaError": "support.errors",
     "Plan": "graph.partition.plan",
     "check": "runtime.accuracy.check",
     "explain": "graph.partition.explanation",

@@ -39,6 +39,11 @@ CASES = {
     "concat": (parse("g (float[1,2,2,3] x) => (y) { a = Relu(x) y = Concat<axis = 1>(a, x) }"), None),
     "same padding": (chain(IMAGE, ("Conv", weights(2, 3, 3, 3), SAME)), None),
     "same deconv": (chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), SAME)), None),
+    "even deconv": (chain(IMAGE, ("ConvTranspose", weights(3, 2, 4, 4), SAME)), None),
+    "even output shape": (
+        chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), {"output_shape": [6, 7]})),
+        None,
+    ),
     "output shape": (chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), {"output_shape": [5, 6]})), None),
     "same deconv with output padding": (
         chain(IMAGE, ("ConvTranspose", weights(3, 2, 3, 3), {**SAME, "output_padding": [1, 1]}), "Relu"),
@@ -68,13 +73,35 @@ CASES = {
         None,
     ),
 }
+EVERY = ("fpga", "bm", "openvino", "ort")
+# By case and kind of device, the nodes that it refuses. It has to run all the others itself.
+LEFT_TO_THE_CPU = {
+    "diamond": dict.fromkeys(EVERY[:2], "left right"),
+    "strides that skip the edge": dict.fromkeys(EVERY[:3], "n0"),
+    "the same in 1-D": dict.fromkeys(EVERY[:3], "n0"),
+    "fan-out": {"fpga": "c d"},
+    "flatten": {"fpga": "n1"},
+    "softmax": {"fpga": "n1"},
+    "old softmax": {"fpga": "n1"},
+    "broadcast": {"fpga": "n1"},
+    "concat": {"fpga": "y"},
+    "same deconv": {"fpga": "n0"},
+    "output shape": {"fpga": "n0"},
+    "same deconv with output padding": dict.fromkeys(EVERY, "n0 n1"),
+    "large integers": dict.fromkeys(EVERY, "y"),
+    "captured value": dict.fromkeys(EVERY, "y"),
+    "two boxes": dict.fromkeys(EVERY, "chosen index kept y"),
+    "no box": dict.fromkeys(EVERY, "chosen index kept y"),
+}
 
 
 @pytest.mark.parametrize("device", TOLERANCES, indirect=True)
 @pytest.mark.parametrize("case", CASES)
 def test_matches_onnxruntime(case, device):
     model, inputs = CASES[case]
-    run_and_compare(model, [device], TOLERANCES[device.name], inputs)
+    plan = run_and_compare(model, [device], TOLERANCES[device.name], inputs)
+    left = LEFT_TO_THE_CPU.get(case, {}).get(device.name.partition(":")[0], "").split()
+    assert plan.placement == {node: "cpu" if node in left else device.name for node in plan.graph.dag}
 
 
 @pytest.mark.parametrize("rank", [2, 3])

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from partita.devices import NodesRejected
 from partita.support.errors import InputError
 from tests.support.cluster import ROOT
 from tests.support.graphs import chain
-from tests.support.probe import Events, Probe, batch, failing_at, hanging_at, number_of, through
+from tests.support.probe import PATIENCE_S, Events, Probe, batch, failing_at, hanging_at, number_of, through
 
 FALLBACK = {"on_device_failure": "fallback"}
 
@@ -149,11 +150,14 @@ def test_a_bad_policy(option, cause):
 
 
 SLOW_CALL = """
-import time, partita
+import threading, time, partita
 from tests.support.probe import Probe, batch, through
+
+begun = threading.Event()
 
 def hook(phase, number):
     if (phase, number) == ("dispatch", 1):
+        begun.set()
         end_s = time.monotonic() + 2
         while time.monotonic() < end_s:
             pass
@@ -161,7 +165,7 @@ def hook(phase, number):
 
 with partita.Engine(through(Probe("a", hook))) as engine:
     next(results := engine.map(map(batch, range(2))))
-    time.sleep(0.3)
+    begun.wait()
 """
 
 
@@ -186,3 +190,30 @@ def test_a_batch_that_runs_again_keeps_its_number_in_the_trace():
     ) as engine:
         assert numbers(engine, 6) == list(range(6))
     assert {span.batch for span in spans} == set(range(6))
+
+
+@pytest.mark.parametrize("fault", ["compile", "dispatch", "hang"])
+def test_a_device_that_works_again_gets_its_work_back(fault, monkeypatch, caplog):
+    monkeypatch.setattr("partita.runtime.executor._FIRST_WAIT_S", 0.01)
+    mended, tries = threading.Event(), []
+
+    def hook(phase, number):
+        if phase == fault.replace("hang", "dispatch") and not mended.is_set():
+            tries.append(number)
+            if fault != "hang":
+                raise RuntimeError("the cable is loose")
+            mended.wait(PATIENCE_S)
+
+    plan, taken = through(device := Probe("a", hook)), []
+    with partita.Engine(plan, device_timeout_s=0.3 if fault == "hang" else None, **FALLBACK) as engine:
+        for outputs in engine.map(map(batch, itertools.count())):
+            taken.append(number_of(outputs))
+            if "a" not in engine.plan.devices and (fault == "hang" or len(tries) > 6):
+                mended.set()
+            if mended.is_set() and engine.plan is plan:
+                break
+        device.hook = lambda *here: tries.append(here)
+        engine.run(batch(-1))
+    assert taken == list(range(len(taken)))
+    assert ("dispatch", -1) in tries
+    assert (caplog.text.count("without it"), caplog.text.count("has its work back"), device.open) == (1, 1, 0)

@@ -58,9 +58,9 @@ def enumerated_period_s(graph, devices):
         for _, device in {(level[name], home[name]) for name in names}:
             loads[device] += device.launch_s
         for value, users in readers.items():
-            others = {home[user] for user in users} - {home.get(value)}
+            others = {(level[x], home[x]) for x in users} - {(level.get(value), home.get(value))}
             leaves = value in home and (others or value in graph.outputs)
-            for device in (*others, *([home[value]] if leaves else [])):
+            for device in (*(device for _, device in others), *([home[value]] if leaves else [])):
                 loads[device] += device.link_s
         best = min(best, max(loads.values()))
     return best

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import partita
+from partita.scheduler.admission import Admission
 from partita.scheduler.counts import Ledger
 from partita.scheduler.inbox import Inbox
 from partita.video import Counts, Settings
-from partita.video.pipeline.flow import Flow
 from partita.video.sources.video import Frame
-from partita.video.throttle import Throttle
 from tests.support.graphs import chain
 from tests.support.levels import AS_IS, grey, level_of, levels_by_stream, stream
 from tests.support.probe import PATIENCE_S, Events, Probe, failing_at, hanging_at, join_abandoned
@@ -70,8 +69,9 @@ def test_a_model_of_one_frame_is_batched_unless_it_mixes_the_rows():
 
 
 def test_streams_that_have_frames_take_turns():
-    inbox = Inbox(Ledger(3), 3, Flow(batch=4, batch_wait_s=0))
+    inbox = Inbox(Ledger(), 4, 0, None)
     for number, count in enumerate([4, 1, 3]):
+        inbox.add(number)
         for index in range(count):
             inbox.put(number, Frame(grey(0), index, 0), live=False)
     assert [[ticket.stream for ticket in inbox.take()] for _ in range(2)] == [[0, 1, 2, 0], [2, 0, 2, 0]]
@@ -133,17 +133,12 @@ def test_a_result_past_its_deadline_is_dropped_if_it_is_live():
     assert results.counts == [Counts(1, 0, {"late": 1}), Counts(1, 1)]
 
 
-def test_the_throttle_opens_while_results_are_early_and_closes_when_they_are_late():
-    throttle, entered = Throttle(3, max_age_s=1.0), threading.Event()
-    for age_s in (0.1, 0.1, 0.1, 0.9):  # the limit goes 2, 3, 3, 2
-        throttle.enter()
-        throttle.leave(age_s)
-    throttle.enter()
-    throttle.enter()
-    threading.Thread(target=lambda: (throttle.enter(), entered.set())).start()
-    assert not entered.wait(0.1)
-    throttle.leave(None)
-    assert entered.wait(PATIENCE_S)
+def test_admission_widens_while_results_are_early_and_narrows_when_they_are_late():
+    admission, limits = Admission(lambda: 2, is_live=lambda: True, max_age_s=1.0), []
+    for age_s in (0.1, 0.1, 0.1, 0.9, 0.9, 0.9):
+        admission.observe(age_s)
+        limits.append(admission.limit)
+    assert limits == [2, 3, 3, 2, 1, 1]
 
 
 def broken_source():

@@ -18,17 +18,23 @@ from typing import Any
 
 from partita.graph.ir import Graph
 from partita.graph.partition.plan import Plan
+from partita.scheduler.admission import Admission
 from partita.scheduler.counts import Counts
+from partita.scheduler.feeds import Feed
+from partita.scheduler.lanes import settle
+from partita.scheduler.supervision import Supervisor
 from partita.support.errors import DeviceError, PartitaError, VideoError, brief
 from partita.video.cluster.connection import import_ray, joined, resources_for, room_for
-from partita.video.cluster.worker import Assignment, Reply, Worker
+from partita.video.cluster.worker import Assignment, Reply, Streamer
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.results import Results
+from partita.video.sources import Source
 
 _PLACED_WITHIN_S = 120.0
 _CLOSED_WITHIN_S = 1.0
 _POLL_S = 0.1
 _MOST_DEATHS = 3  # in a row, with no result between: then the input itself is what kills
+_FIXED_STREAMS = "The streams of a run on a cluster are fixed. Start another run for the others."
 _log = logging.getLogger("partita")
 
 
@@ -76,23 +82,53 @@ class ClusterRun(Results):
         self._positions: dict[int, tuple[int, float] | None] = dict.fromkeys(range(len(job.sources)))
         self._problems: dict[int, list[str]] = {}
         self._live: set[int] = set()
+        self._ended: list[int] = []
         self._deaths: Counter[int] = Counter()
 
-    def _problems_by_stream(self) -> dict[int, list[str]]:
+    def problems_by_stream(self) -> dict[int, list[str]]:
         return self._problems.copy()
 
-    def _stop(self) -> None:
+    def add(self, source: Source, name: str | None = None) -> int:
+        raise VideoError(_FIXED_STREAMS)
+
+    def remove(self, stream: int) -> None:
+        raise VideoError(_FIXED_STREAMS)
+
+    def _start(self, supervisor: Supervisor) -> Feed[Sequence[Result | int]]:
+        """One at a time, so that the ledger knows what has been delivered when a worker dies."""
+        self._connection.enter_context(joined(self._address))  # here, since Ray sets a signal's handler
+        feed = Feed[Sequence[Result | int]](
+            self._produce(), lambda item, future: settle(future, [item]), Admission(lambda: 1, asked=1)
+        )
+        supervisor.start(feed.run)
+        return feed
+
+    def _deliver(self, item: Result | int) -> Result | None:
+        if isinstance(item, Result):
+            return item
+        for listener in self.on_stream_end:
+            listener(item)
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            self.ledger.close()
+        self._leave()
+        super().close()
+
+    def _leave(self) -> None:
         with self._polling, self._connection:
-            if closing := [actor.handle.close.remote() for actor in self._actors if actor.ready is None]:
+            actors, self._actors = self._actors, []
+            if closing := [actor.handle.close.remote() for actor in actors if actor.ready is None]:
                 self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSED_WITHIN_S)
-            for actor in self._actors:
+            for actor in actors:
                 self._ray.kill(actor.handle)
 
-    def _produce(self) -> Iterator[Result]:
+    def _produce(self) -> Iterator[Result | int]:
+        """Results, and the number of each stream after its last."""
         with self._polling:
             if self.ledger.closed:
                 return
-            self._connection.enter_context(joined(self._address))
             streams = list(self._positions)
             count = min(len(streams), room_for(self._resources).total())
             for first in range(count):
@@ -102,6 +138,8 @@ class ClusterRun(Results):
                 if self.ledger.closed:
                     return
                 result = self._poll()
+            while self._ended:
+                yield self._ended.pop(0)
             if result is not None:
                 self.started_s = self.started_s or time.perf_counter() - result.age_s
                 self._positions[result.stream] = result.frame.index, result.frame.time
@@ -126,7 +164,7 @@ class ClusterRun(Results):
             resources=self._resources,
             max_concurrency=len(self._positions) + 1,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-        )(Worker).remote(self._assignment)
+        )(Streamer).remote(self._assignment)
         return _Actor(actor, node, actor.ready.remote(), time.monotonic())
 
     def _poll(self) -> Result | None:
@@ -155,6 +193,8 @@ class ClusterRun(Results):
             self.ledger[stream] = replace(counts, delivered=self.ledger[stream].delivered)
         self._problems.update(reply.problems)
         self._live |= reply.live
+        self.failures.update(reply.failures)
+        self._ended += reply.ended_streams
         self.simulated = sorted({*self.simulated, *reply.simulated})
         for level, message in reply.notices:
             _log.log(level, "%s", message)

@@ -1,6 +1,5 @@
 """What runs in a Ray actor: one engine, and the shares of the streams that it has been given."""
 
-import concurrent.futures
 import contextlib
 import logging
 import os
@@ -15,10 +14,11 @@ from partita.graph.ir import Graph
 from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.scheduler.counts import Counts
+from partita.scheduler.feeds import Exhausted
 from partita.support.errors import PartitaError
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.local import LocalRun, engine_for
-from partita.video.pipeline.readers import Positions
+from partita.video.pipeline.readers import Position
 from partita.video.sources.video import NO_PICTURE
 
 _REPLY_WITHIN_S = 0.5  # so that notices get through while a camera is down
@@ -41,6 +41,9 @@ class Reply:
     error: PartitaError | None = None
     counts: Mapping[int, Counts] = field(default_factory=dict)
     problems: Mapping[int, list[str]] = field(default_factory=dict)
+    failures: Mapping[int, PartitaError] = field(default_factory=dict)
+    ended_streams: list[int] = field(default_factory=list)
+    """Those whose last result was in an earlier reply."""
     live: set[int] = field(default_factory=set)
     simulated: list[str] = field(default_factory=list)
     notices: list[tuple[int, str]] = field(default_factory=list)
@@ -60,14 +63,14 @@ class _Notices(logging.Handler):
             return [self._kept.popleft() for _ in range(len(self._kept))]
 
 
-class Worker:
+class Streamer:
     """Each share is pulled on a thread of its own."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._notices = assignment, _Notices()
         self._lock = threading.Lock()
         self._engine: Engine | None = None
-        self._runs: dict[int, tuple[LocalRun, Positions]] = {}
+        self._runs: dict[int, tuple[LocalRun, list[int], list[int]]] = {}
         log = logging.getLogger("partita")
         log.addHandler(self._notices)
         log.setLevel(logging.INFO)  # the driver's own level decides what is shown
@@ -77,22 +80,28 @@ class Worker:
     def ready(self) -> None:
         """Returns once Ray has placed the actor."""
 
-    def pull(self, share: int, start: tuple[Positions, Mapping[int, Counts]] | None = None) -> bytes:
+    def pull(
+        self, share: int, start: tuple[Mapping[int, Position], Mapping[int, Counts]] | None = None
+    ) -> bytes:
         """The share's next `Reply`. As bytes, so that a kept result holds no shared memory of Ray's."""
         reply = Reply()
         try:
             if start is not None:
                 self._start(share, *start)
-            run, _ = self._runs[share]
-            if concurrent.futures.wait([run.upcoming()], _REPLY_WITHIN_S).done:
-                result = run.deliver()
-                reply.result, reply.ended = result and self._trimmed(result), result is None
+            result = self._runs[share][0].poll(_REPLY_WITHIN_S)
+            reply.result = result and self._trimmed(result)
+        except Exhausted:
+            reply.ended = True
         except PartitaError as error:
             reply.error = error
         if share in self._runs:
-            run, positions = self._runs[share]
-            reply.counts = {stream: run.ledger[stream] for stream in positions}
-            reply.problems, reply.live = run.readers.problems.copy(), run.readers.live.copy()
+            run, streams, ended = self._runs[share]
+            reply.counts = {stream: run.ledger[stream] for stream in streams}
+            reply.problems, reply.failures = run.problems_by_stream(), run.failures.copy()
+            reply.live = {stream for stream, reader in run.readers.items() if reader.live}
+            reply.ended_streams, ended[:] = ended.copy(), []
+            if reply.ended:
+                run.close()
             reply.simulated = run.simulated
         reply.notices = self._notices.take()
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
@@ -100,15 +109,19 @@ class Worker:
     def close(self) -> None:
         if self._engine is not None:
             self._engine.close()
+        for run, _, _ in self._runs.copy().values():
+            run.close()
 
-    def _start(self, share: int, positions: Positions, counts: Mapping[int, Counts]) -> None:
+    def _start(self, share: int, positions: Mapping[int, Position], counts: Mapping[int, Counts]) -> None:
         job = self._assignment.job
         with self._lock:
             self._engine = self._engine or engine_for(job, self._assignment.planner(job.graph))
         run = LocalRun(job, self._engine, positions=positions)
         for stream, item in counts.items():
             run.ledger[stream] = item
-        self._runs[share] = run, positions
+        ended: list[int] = []
+        run.on_stream_end.append(ended.append)
+        self._runs[share] = run, list(positions), ended
 
     def _trimmed(self, result: Result) -> Result:
         frame = (

@@ -1,38 +1,35 @@
 """How frames flow through a run: in what batches, how fresh, and what happens at a fault."""
 
-from dataclasses import dataclass
-from numbers import Integral, Real
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
 
 from partita.runtime.faults import FaultPolicy
+from partita.support.declared import Count, check_fields
 from partita.support.errors import VideoError
+
+_Wait: TypeAlias = Annotated[float, Meta(ge=0, lt=1e18, description="seconds, at least 0")]
+_Deadline: TypeAlias = Annotated[float, Meta(ge=0.001, lt=1e18, description="seconds, at least 0.001")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flow(FaultPolicy):
-    frames: int | None = None
+    frames: Count | None = None
     """The most frames to read from each input."""
-    batch: int = 1
-    batch_wait_s: float = 0.05
+    batch: Count = 1
+    batch_wait_s: _Wait = 0.05
     """How long a batch's first frame waits for the rest."""
-    max_age_s: float | None = None
+    max_age_s: _Deadline | None = None
     """A live frame whose result would come later than this is dropped."""
-    source_timeout_s: float = 5.0
-    retries: int | None = None
+    source_timeout_s: _Deadline = 5.0
+    retries: Annotated[int, Meta(ge=0, description="a count of 0 or more")] | None = None
     """How many times in a row a live source is opened again. None is no limit."""
+    on_stream_failure: Literal["error", "continue"] = "error"
+    """With "continue", a stream that fails is ended and reported, and a bad frame costs only its batch."""
+    keep_open: bool = False
+    """Whether the run waits for more streams when all have ended, until it is closed."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, kind, least in (
-            ("frames", Integral, 1),
-            ("batch", Integral, 1),
-            ("retries", Integral, 0),
-            ("batch_wait_s", Real, 0),
-            ("max_age_s", Real, 0.001),
-            ("source_timeout_s", Real, 0.001),
-        ):
-            value = getattr(self, name)
-            if value is not getattr(Flow, name) and not (
-                isinstance(value, kind) and least <= float(value) < 1e18
-            ):
-                wanted = "a count" if kind is Integral else "seconds,"
-                raise VideoError(f"{name} must be {wanted} at least {least}, not {value!r}.")
+        check_fields(self, VideoError, skip=[item.name for item in fields(FaultPolicy)])

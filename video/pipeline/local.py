@@ -1,31 +1,37 @@
 """Streaming a job through an engine on this machine.
 
-Each input is decoded on a lane of its own, batches are made on the engine's source lane, and records on the
-consumer's thread. So all three overlap inference.
+Readers fill the inbox, a feed admits its frames to the work, and the consumer takes the items in order. Only
+there is a failure judged, so it comes after the results before it.
 """
 
-import itertools
 import logging
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Self
 
-from partita.graph.ir import Array
-from partita.graph.partition.plan import Plan
-from partita.runtime.batches import Handed
-from partita.runtime.engine import Engine
-from partita.scheduler.inbox import Inbox, Ticket
-from partita.scheduler.pipeline import DeviceFailure
-from partita.scheduler.statistics import Phase, Span
-from partita.scheduler.streams import BLOCKED_SOURCE_S, Wakeable
-from partita.support.errors import PartitaError, VideoError, brief
-from partita.video.pipeline.job import Job, Result
-from partita.video.pipeline.readers import Positions, Readers, Trace
-from partita.video.pipeline.results import Results
-from partita.video.throttle import Throttle
+import anyio
 
+from partita.graph.partition.plan import Plan
+from partita.runtime.engine import Engine, executor_of
+from partita.scheduler.admission import Admission
+from partita.scheduler.failures import DeviceFailure
+from partita.scheduler.feeds import Exhausted, Feed
+from partita.scheduler.inbox import End, Inbox
+from partita.scheduler.statistics import Trace
+from partita.scheduler.supervision import Supervisor, Task, open_lane, result_of, run_to_end
+from partita.support.errors import InputError, PartitaError, VideoError, brief
+from partita.video.pipeline.job import Job, Result
+from partita.video.pipeline.readers import FileTurns, Position, Reader
+from partita.video.pipeline.results import Results
+from partita.video.pipeline.work import Failed, Item, Made, Work
+from partita.video.sources import Source
+from partita.video.sources.video import Frame
+
+_MOST_PROBLEMS = 100  # of one stream's batches
 _log = logging.getLogger("partita")
 
 
@@ -37,109 +43,160 @@ def engine_for(job: Job, plan: Plan, trace: Trace | None = None) -> Engine:
 
 
 class LocalRun(Results):
-    """It closes the engine at its end. `positions` names the streams to read, if not all from their start."""
-
     def __init__(
-        self, job: Job, engine: Engine, *, trace: Trace | None = None, positions: Positions | None = None
+        self,
+        job: Job,
+        engine: Engine,
+        *,
+        trace: Trace | None = None,
+        positions: Mapping[int, Position] | None = None,
     ) -> None:
+        """It closes the engine at its end, unless `positions` gives it only a share of the job's streams."""
         super().__init__(job)
-        self.engine, self._trace = engine, trace
+        self.engine, self._trace, self._owns_engine, flow = engine, trace, positions is None, job.flow
         self.simulated = [name for name, device in engine.plan.devices.items() if device.simulation]
-        self._positions = positions or dict.fromkeys(range(len(job.sources)))
-        self._inbox = Inbox(self.ledger, len(self._positions), job.flow)
-        self.readers = Readers(job, self._inbox, self.ledger, trace)
-        lanes = sum(len(segment.replicas) for segment in engine.plan.segments)
-        self._throttle = Throttle(lanes + 1, job.flow.max_age_s)
-        self._flying: deque[tuple[list[Ticket], bool]] = deque()  # and whether each passed the throttle
+        self.readers: dict[int, Reader] = {}
+        """By stream, until its end has been delivered."""
+        self._inbox = Inbox[Frame](self.ledger, flow.batch, flow.batch_wait_s, flow.max_age_s)
+        self._admission = Admission(
+            lambda: executor_of(engine).replicas,
+            is_live=lambda: any(reader.live for reader in self.readers.copy().values()),
+            max_age_s=flow.max_age_s,
+        )
+        self._tasks: dict[int, Task] = {}
+        self._problems: dict[int, list[str]] = {}
+        self._may_read: Future[FileTurns] = Future()
         self._warned_late = False
+        for stream, position in (positions or dict.fromkeys(range(len(job.sources)))).items():
+            self._enrol(stream, position)
 
     @classmethod
     def of(cls, job: Job, plan: Plan, trace: Trace | None = None) -> Self:
         return cls(job, engine_for(job, plan, trace), trace=trace)
 
-    def _problems_by_stream(self) -> Mapping[int, list[str]]:
-        return self.readers.problems.copy()
+    def add(self, source: Source, name: str | None = None) -> int:
+        with self._lock:
+            if self.ledger.closed or not (self.readers or self.job.flow.keep_open):
+                raise VideoError("The run has ended. With keep_open=True it waits for more streams.")
+            self._enrol(stream := self.job.add(source, name), None)
+        return stream
 
-    def _stop(self) -> None:
-        end_s = time.monotonic() + BLOCKED_SOURCE_S
-        self._stop_reading()
-        self.engine.close()
-        self.readers.close(end_s)
+    def remove(self, stream: int) -> None:
+        if stream not in range(count := len(self.job.sources)):
+            raise VideoError(f"There is no stream {stream!r}. The run has {count}, numbered from 0.")
+        self._inbox.end(stream, discard=True)
+        with self._lock:
+            if task := self._tasks.get(stream):
+                task.cancel()
 
-    def _stop_reading(self) -> None:
-        self._inbox.close()
-        self._throttle.close()
-        self.readers.interrupt()
+    def problems_by_stream(self) -> Mapping[int, list[str]]:
+        found = self._problems.copy()
+        for stream, reader in self.readers.copy().items():
+            found[stream] = [*reader.problems, *found.get(stream, ())]
+        return found
 
-    def _produce(self) -> Iterator[Result]:
-        self.engine.__enter__()  # compiles, before a camera's frames could grow old
-        with self._closing:
-            if self.ledger.closed:
-                return
+    def _enrol(self, stream: int, position: Position) -> None:
+        self.readers[stream] = Reader(self.job, stream, position, self._inbox, self.ledger, self._trace)
+        self._inbox.add(stream)
+        if self._supervisor is not None:
+            self._tasks[stream] = self._supervisor.start(partial(self._read, self.readers[stream]))
+
+    def _start(self, supervisor: Supervisor) -> Feed[Sequence[Item]]:
+        feed = Feed[Sequence[Item]](
+            iter(self._inbox.take, []),
+            lambda *given: self._work.submit(*given),
+            self._admission,
+            self._inbox.close,
+        )
+        supervisor.start(partial(self._run, feed))
+        if self._owns_engine:
+            supervisor.start(self._close_engine_at_the_end)
+        self._tasks = {stream: supervisor.start(partial(self._read, x)) for stream, x in self.readers.items()}
+        return feed
+
+    async def _run(self, feed: Feed[Sequence[Item]]) -> None:
+        try:
+            await result_of((executor := executor_of(self.engine)).start())
             self.started_s = time.perf_counter()
-            self.readers.start(self._positions)
-        batches = self.engine.map(Wakeable(self._batches(), self._stop_reading))
-        for number in itertools.count():
-            if (outputs := self._next_outputs(batches)) is None:
-                return
-            tickets, throttled = self._flying.popleft()
-            if throttled:
-                ages_s = (time.perf_counter() - ticket.read_s for ticket in tickets if ticket.live)
-                self._throttle.leave(max(ages_s, default=None))
-            for row, ticket in enumerate(tickets):
-                if result := self._result(number, ticket, outputs, row):
-                    yield result
-
-    def _batches(self) -> Iterator[Handed]:
-        for number in itertools.count():
-            if throttled := bool(self.readers.live):
-                self._throttle.enter()
-            if not (tickets := self._inbox.take()):
-                return
-            start_s = time.perf_counter()
-            try:
-                batch = self.job.batch([ticket.frame for ticket in tickets])
-            except Exception as error:
-                raise self._failure("preprocess", tickets, error) from error
-            self._span(number, "preprocess", "source", start_s)
-            self._flying.append((tickets, throttled))
-            yield batch
-
-    def _next_outputs(self, batches: Iterator[Mapping[str, Array]]) -> Mapping[str, Array] | None:
-        try:
-            return next(batches, None)
-        except PartitaError as error:
-            if not self._flying:  # from before the engine, and so named already
-                raise
-            raise self._failure("model", self._flying[0][0], error) from error.__cause__
-
-    def _result(self, number: int, ticket: Ticket, outputs: Mapping[str, Array], row: int) -> Result | None:
-        start_s = time.perf_counter()
-        try:
-            result = self.job.result(ticket.stream, ticket.frame, outputs, row)
+            self._may_read.set_result(FileTurns())
+            async with open_lane("results") as lane:
+                self._work = Work(self.job, executor, lane, self._trace)
+                await feed.run()
         except Exception as error:
-            raise self._failure("postprocess", [ticket], error) from error
-        self._span(number, "postprocess", "results", start_s)
-        age_s, max_age_s = time.perf_counter() - ticket.read_s, self.job.flow.max_age_s
+            feed.fail(error)
+        finally:
+            feed.close()
+
+    async def _read(self, reader: Reader) -> None:
+        await reader.run(await result_of(self._may_read))  # or a camera's frames would grow old
+
+    async def _close_engine_at_the_end(self) -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            await run_to_end(self.engine.close)
+
+    def _deliver(self, item: Item) -> Result | None:
+        if isinstance(item, End):
+            self._end(item)
+        elif item.ticket.stream in self.failures:
+            self.ledger.add(item.ticket.stream, dropped="stopped")
+        elif isinstance(item, Failed):
+            self._fail(item)
+        else:
+            return self._if_in_time(item)
+        return None
+
+    def _end(self, end: End) -> None:
+        stream = end.stream
+        if end.error is not None and stream not in self.failures:
+            self._break_off(stream, end.error)
+        with self._lock:
+            if problems := [*self.readers[stream].problems, *self._problems.get(stream, ())]:
+                self._problems[stream] = problems
+            del self.readers[stream], self._tasks[stream]
+            is_over = not (self.readers or self.job.flow.keep_open)
+        for listener in self.on_stream_end:
+            listener(stream)
+        if is_over:
+            raise Exhausted
+
+    def _fail(self, failed: Failed) -> None:
+        """A device's failure is the run's, bad values are the batch's, and anything else is the stream's."""
+        stream, error = failed.ticket.stream, failed.error
+        self.ledger.add(stream, failed=failed.stage)
+        where = f"frame {failed.ticket.frame.index} of stream {stream}, {self.job.names[stream]}"
+        if isinstance(error, DeviceFailure):
+            raise error.at(where)
+        cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
+        named = VideoError(f"The {failed.stage} stage failed at {where}: {cause}")
+        named.__cause__ = error.__cause__ if failed.stage == "model" else error
+        if failed.stage != "model":
+            self._break_off(stream, named)
+        elif isinstance(error, InputError) and self.job.flow.on_stream_failure == "continue":
+            if len(problems := self._problems.setdefault(stream, [])) < _MOST_PROBLEMS:
+                problems.append(f"frame {failed.ticket.frame.index} is left out. {cause}")
+        else:
+            raise named if isinstance(error, PartitaError) else error
+
+    def _break_off(self, stream: int, error: BaseException) -> None:
+        if self.job.flow.on_stream_failure == "error" or not isinstance(error, PartitaError):
+            raise error
+        self.failures[stream] = error
+        self.remove(stream)
+        _log.warning("%s. That stream is ended, and any others go on.", str(error).rstrip("."))
+
+    def _if_in_time(self, made: Made) -> Result | None:
+        ticket, max_age_s = made.ticket, self.job.flow.max_age_s
+        age_s = time.perf_counter() - ticket.read_s
+        if ticket.live:
+            self._admission.observe(age_s)
+            read = datetime.now(UTC) - timedelta(seconds=age_s)
+            made.result.record["utc"] = read.isoformat(timespec="milliseconds")
         if not ticket.live or max_age_s is None or age_s <= max_age_s:
-            return replace(result, age_s=age_s)
+            return replace(made.result, age_s=age_s)
         self.ledger.add(ticket.stream, dropped="late")
         if not self._warned_late:
             self._warned_late = True
             _log.warning("A result came after %.3f s. Those later than %g s are dropped.", age_s, max_age_s)
         return None
-
-    def _failure(self, stage: str, tickets: Sequence[Ticket], error: Exception) -> PartitaError:
-        """Count the frames as failed, and name the first."""
-        for ticket in tickets:
-            self.ledger.add(ticket.stream, failed=stage)
-        stream, others = tickets[0].stream, f", in a batch of {len(tickets)}" * (len(tickets) > 1)
-        where = f"frame {tickets[0].frame.index} of stream {stream}, {self.job.names[stream]}{others}"
-        if isinstance(error, DeviceFailure):
-            return error.at(where)
-        cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
-        return VideoError(f"The {stage} stage failed at {where}: {cause}")
-
-    def _span(self, number: int, phase: Phase, lane: str, start_s: float) -> None:
-        if self._trace is not None:
-            self._trace(Span(number, phase, "host", lane, phase, start_s, time.perf_counter()))

@@ -11,7 +11,7 @@ import av
 from partita.support.errors import VideoError
 from partita.video.sources.clip import Clip, cause, open_container
 from partita.video.sources.urls import is_v4l2, without_secrets
-from partita.video.sources.video import Frame, Video
+from partita.video.sources.video import Frame, Pause, Video
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 10.0
 _OPTIONS = {
@@ -53,7 +53,10 @@ class Camera(Video):
     def interrupt(self) -> None:
         self._interrupted.set()
 
-    def _read(self) -> Generator[Frame, None, None]:
+    def _sleep(self, wait_s: float) -> None:
+        self._interrupted.wait(wait_s)
+
+    def _read(self) -> Generator[Frame | Pause, None, None]:
         failures = 0
         while not self._interrupted.is_set():
             before = self._last
@@ -76,7 +79,7 @@ class Camera(Video):
                 return
             wait_s = min(_LONGEST_WAIT_S, _FIRST_WAIT_S * 2 ** min(failures - 1, 10))
             _log.warning("%s Trying again in %g s.", reason, wait_s)
-            self._interrupted.wait(wait_s)
+            yield Pause(wait_s)
 
     def _connect(self) -> Clip:
         timeout_s, v4l2 = self._reconnection.timeout_s, is_v4l2(self._address)

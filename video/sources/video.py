@@ -1,6 +1,7 @@
 """What every source of frames has in common."""
 
 import itertools
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,13 @@ class Frame:
     """The model's inputs, if they came ready made."""
 
 
+@dataclass(frozen=True)
+class Pause:
+    """What a source gives in the place of a frame, when it is to be tried again after a while."""
+
+    wait_s: float
+
+
 class Video(ABC):
     """An iterator over a source's frames. It closes at the end, or when its `with` block is left."""
 
@@ -47,10 +55,14 @@ class Video(ABC):
         self.unreadable = 0
         """How many frames the damage has cost."""
         self._reading = self._read()
-        self._frames: Iterator[Frame] = self._reading
+        self._frames: Iterator[Frame | Pause] = self._reading
 
     @abstractmethod
-    def _read(self) -> Generator[Frame, None, None]: ...
+    def _read(self) -> Generator[Frame | Pause, None, None]: ...
+
+    def advance(self) -> Frame | Pause | None:
+        """As `next`, but it leaves the waiting to the caller, and gives None at the end."""
+        return next(self._frames, None)
 
     def peek(self) -> Frame | None:
         """The next frame, which is not used up."""
@@ -69,7 +81,12 @@ class Video(ABC):
         return self
 
     def __next__(self) -> Frame:
-        return next(self._frames)
+        while isinstance(item := next(self._frames), Pause):
+            self._sleep(item.wait_s)
+        return item
+
+    def _sleep(self, wait_s: float) -> None:
+        time.sleep(wait_s)
 
     def __enter__(self) -> Self:
         return self

@@ -1,21 +1,22 @@
 """What it costs to carry values between devices, for whole populations.
 
 An end of an edge is a slot: a device, and whether the node there takes either layout. A value's conversions
-depend only on its type, its writer's slot and the set of its readers' slots. So each such case is routed
-once, and remembered. An end that takes either layout is given the cheaper one.
+on the host depend only on its type, its writer's slot and the set of its readers' slots. So each such case
+is routed once, and remembered. An end that takes either layout is given the cheaper one.
 
 In the plan, such a node is bound to NCHW if it is tied to one that cares. A `hopeful` estimate ignores that,
 and so is a lower bound. The other takes it into account, and is closer but may be too high.
 """
 
 from dataclasses import replace
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 from networkx.utils import UnionFind
 
 from partita.graph.ir import Array, Value
-from partita.graph.partition.conversions import route
+from partita.graph.partition.conversions import host_route, on_host
+from partita.graph.partition.cost import transfer_s
 from partita.graph.partition.cut import port_of
 from partita.graph.partition.options import Options
 from partita.graph.partition.segment import HOST, Format
@@ -28,11 +29,10 @@ _KEY_BITS = 63
 
 
 class Crossings:
-    """Costs are by payer: each device in turn, and then the host. The caller is one more device and node."""
+    """The caller is one more device and node, after the last."""
 
     def __init__(self, options: Options) -> None:
         graph, self._devices = options.graph, options.devices
-        self._payers = {name: i for i, name in enumerate((*(d.name for d in self._devices), HOST.memory))}
         caller, position = len(options.order), {node: i for i, node in enumerate(options.order)}
         free = {node: set(layout_free_values(graph, node)) for node in options.order}
         kinds: dict[tuple[object, ...], int] = {}
@@ -61,10 +61,18 @@ class Crossings:
         self._binding = np.flatnonzero(self._writer_free != self._reader_free)
         self._bound = self._tie[np.where(self._writer_free, self.writer, self.reader)[self._binding]]
         self._any_layout = np.array([*(device.any_layout for device in self._devices), False])
-        self._slots = 2 * len(self._payers)
+        ports = [[port_of(device, value) for device in self._devices] for value in self._examples]
+        self._transfer_s = np.array(
+            [
+                [*map(transfer_s, self._devices, repeat(value), row), 0.0]
+                for value, row in zip(self._examples, ports, strict=True)
+            ]
+        )
+        self._is_nhwc = np.array([[*(port.layout == "NHWC" for port in row), False] for row in ports])
+        self._slots = 2 * (len(self._devices) + 1)
         is_short = self._slots + (len(kinds) * self._slots).bit_length() <= _KEY_BITS
         self._key_type: type = np.int64 if is_short else object
-        self._known: dict[int, list[float]] = {}
+        self._known: dict[int, float] = {}
 
     def slots(self, devices: Array, *, hopeful: bool) -> Slots:
         """From the device of each `[node, column]`."""
@@ -79,49 +87,73 @@ class Crossings:
             2 * readers + (is_free[self.reader] & self._reader_free[:, None]),
         )
 
-    def shared_s(self, slots: Slots) -> Array:
-        """`[payer, column]`. Readers share their conversions."""
+    def meets_nhwc(self, devices: Array, slots: Slots) -> Array:
+        """`[node, column]`: whether a node that takes either layout has a neighbour that stores NHWC."""
+        meets = np.zeros(devices.shape, bool)
+        for own, other, slot in zip(
+            (self.writer, self.reader), (self.reader, self.writer), slots, strict=True
+        ):
+            edges, columns = np.nonzero(slot & self._is_nhwc[self._kind[:, None], devices[other]])
+            meets[own[edges], columns] = True
+        return meets
+
+    def converting_s(self, slots: Slots) -> Array:
+        """The host's time, by column. Readers share their conversions."""
         sources, targets = slots
         masks = np.bitwise_or.reduceat(1 << targets.astype(self._key_type), self.starts)
         sources = sources[self.starts]
         values, columns = np.nonzero(masks & ~(3 << (sources & ~1).astype(self._key_type)))
-        costs = self._look_up(
+        costs_s = self._look_up(
             self._kind[self.starts[values]], sources[values, columns], masks[values, columns]
         )
-        return np.stack([np.bincount(columns, payer, sources.shape[1]) for payer in costs.T])
+        return np.bincount(columns, costs_s, sources.shape[1])
+
+    def transfers_s(self, devices: Array, cells: Array, carried: Array) -> Array:
+        """`[device, column]`. A value is downloaded once, and uploaded by each segment that it is carried to.
+
+        `cells` numbers the segment of each `[node, column]`, and `carried` is by `[edge, column]`.
+        """
+        width, (edges, columns) = devices.shape[1], np.nonzero(carried)
+        paid_s = np.zeros((len(self._devices) + 1) * width)
+        for ends in (self.writer, self.reader):
+            segments = cells[ends[edges], columns]
+            _, once = np.unique(segments * len(self.starts) + self.value[edges], return_index=True)
+            payers = devices[ends[edges[once]], columns[once]]
+            costs_s = self._transfer_s[self._kind[edges[once]], payers]
+            paid_s += np.bincount(payers * width + columns[once], costs_s, paid_s.size)
+        return paid_s.reshape(-1, width)[:-1]
 
     def delays_s(self, slots: Slots, edges: Array, columns: Array) -> Array:
-        """How long a value takes along each of some edges."""
-        sources, targets = (ends[edges, columns] for ends in slots)
-        costs = self._look_up(self._kind[edges], sources, 1 << targets.astype(self._key_type))
-        return np.asarray(costs.sum(axis=1))
+        """How long a value takes along each of some edges that it is carried over."""
+        kinds, sources, targets = self._kind[edges], *(ends[edges, columns] for ends in slots)
+        carrying_s = self._transfer_s[kinds, sources // 2] + self._transfer_s[kinds, targets // 2]
+        return np.asarray(carrying_s + self._look_up(kinds, sources, 1 << targets.astype(self._key_type)))
 
     def between_s(self, source: int, target: int) -> Array:
-        """`[value, payer]`, for each value alone from one device to another."""
-        each = np.ones_like(self.starts)
-        masks = each.astype(self._key_type) << 2 * target
-        return self._look_up(self._kind[self.starts], each * 2 * source, masks)
+        """`[value, payer]`, for each value alone between a device and the host."""
+        each, kinds, device = np.ones_like(self.starts), self._kind[self.starts], min(source, target)
+        costs_s = np.zeros((len(kinds), len(self._devices) + 1))
+        costs_s[:, device] = self._transfer_s[kinds, device]
+        costs_s[:, -1] = self._look_up(kinds, each * 2 * source, each.astype(self._key_type) << 2 * target)
+        return costs_s
 
     def _look_up(self, kinds: Array, sources: Array, masks: Array) -> Array:
         keys = (kinds * self._slots + sources).astype(self._key_type) << self._slots | masks
         distinct, which = np.unique(keys, return_inverse=True)
-        rows = [self._known.get(key) or self._work_out(key) for key in distinct.tolist()]
-        return np.asarray(np.array(rows).reshape(-1, len(self._payers))[which])
+        found = [self._known[key] if key in self._known else self._work_out(key) for key in distinct.tolist()]
+        return np.asarray(np.array(found, float)[which])
 
-    def _work_out(self, key: int) -> list[float]:
+    def _work_out(self, key: int) -> float:
         kind, source = divmod(key >> self._slots, self._slots)
-        value, devices = self._examples[kind], {device.name: device for device in self._devices}
+        value = self._examples[kind]
         ends = [source, *(slot for slot in range(self._slots) if key >> slot & 1)]
-        cases = []
-        for made, *wanted in product(*(self._formats(value, slot) for slot in ends)):
-            costs = [0.0] * len(self._payers)
-            for step in {step for target in wanted for step in route(value, made, target, devices)}:
-                costs[self._payers[step.payer]] += step.cost_s
-            cases.append(costs)
-        self._known[key] = min(cases, key=sum)
+        self._known[key] = min(
+            sum(step.cost_s for step in {x for target in wanted for x in host_route(value, made, target)})
+            for made, *wanted in product(*(self._formats(value, slot) for slot in ends))
+        )
         return self._known[key]
 
     def _formats(self, value: Value, slot: int) -> list[Format]:
         device, is_free = divmod(slot, 2)
-        port = port_of(self._devices[device], value) if device < len(self._devices) else HOST
+        port = on_host(port_of(self._devices[device], value)) if device < len(self._devices) else HOST
         return [port, replace(port, layout="NHWC")] if is_free else [port]

@@ -1,15 +1,17 @@
-"""A plan's own estimates, for whole populations, in time linear in the edges.
+"""The cost model, applied to whole populations without building their stages.
 
 The figures equal those of the plan that a placement would give. They differ only where a segment may
 choose its layout, or pins keep it from being replicated. A `hopeful` estimate is then never the slower one.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from partita.graph.ir import Array
+from partita.graph.partition.cost import Resources, keeps_values
 from partita.graph.partition.request import Host
 from partita.graph.partition.search.crossings import Crossings, Slots
 from partita.graph.partition.search.space import Space
@@ -28,20 +30,9 @@ class Estimator:
     def __init__(self, space: Space, host: Host, twins: Mapping[str, Sequence[str]]) -> None:
         """A device's work is shared out over its `twins`, if it has any."""
         self.space, self.crossings, devices = space, Crossings(space.options), space.options.devices
-        index = {device.name: number for number, device in enumerate(devices)}
-        cores, in_turn = len(devices), len(devices) + 1
-        self.shares = np.zeros((len(devices) + 2, len(devices) + 1))
-        """`[resource, payer]`: what one second of a payer's time adds to each resource."""
-        for payer, device in enumerate(devices):
-            members = [index[name] for name in twins.get(device.name, [device.name])]
-            self.shares[members, payer] = 1 / (len(members) * device.lanes)
-            self.shares[cores, payer] = device.shares_host / device.lanes
-        self.shares[[cores, in_turn], -1] = 1 / host.cores, 1
-        self.fixed_s = np.zeros(len(self.shares))
-        """By resource: what no placement changes."""
-        self.fixed_s[cores] = host.frame_s / host.cores
+        self.resources = Resources(devices, host, twins)
+        self._keeps = np.array([*(keeps_values(d, twins.get(d.name, [d.name])) for d in devices), False])
         self.launch_s = np.array([device.launch_s for device in devices])
-        self._host = host
         edges = self.crossings
         inner = np.flatnonzero((edges.writer < space.size) & (edges.reader < space.size))
         inner = inner[np.argsort(edges.reader[inner], kind="stable")]
@@ -54,22 +45,25 @@ class Estimator:
         space, count, columns = self.space, len(self.launch_s), population.shape[1]
         devices = space.device[np.vstack([population, np.full(columns, -1)])]
         levels = self._levels(devices, eager)
-        # The segments lie in a grid of [level, device, column].
+        edges, slots = self.crossings, self.crossings.slots(devices, hopeful=hopeful)
+        nodes_s = (space.cost_s / space.length)[population]
+        if not hopeful and space.cancellable_s.any():
+            nodes_s += space.cancellable_s[population] * ~edges.meets_nhwc(devices, slots)[:-1]
+        # The segments lie in a grid of [level, device, column]. The caller's place is past its end.
         shape = int(levels.max()) + 1, count, columns
-        cells = ((levels[:-1] * count + devices[:-1]) * columns + np.arange(columns)).ravel()
+        cells = (levels * count + devices) * columns + np.arange(columns)
+        cells[-1] += math.prod(shape)
         exists = np.zeros(shape, bool)
-        exists.ravel()[cells] = True
-        costs_s = np.bincount(cells, (space.cost_s / space.length)[population].ravel(), exists.size).reshape(
-            shape
-        )
+        exists.ravel()[cells[:-1]] = True
+        costs_s = np.bincount(cells[:-1].ravel(), nodes_s.ravel(), exists.size).reshape(shape)
         costs_s += exists * self.launch_s[:, None]
 
-        slots = self.crossings.slots(devices, hopeful=hopeful)
-        paid_s, segments = self.crossings.shared_s(slots).astype(float), exists.sum(axis=(0, 1))
-        paid_s[:-1] += costs_s.sum(axis=0)
-        loads_s = np.einsum("rp,pc->rc", self.shares, paid_s) + self.fixed_s[:, None]
-        loads_s[-1] = np.maximum(loads_s[-1] + segments * self._host.segment_s, self._host.frame_s)
-        latency_s = self._latency_s(devices, slots, levels, costs_s) if timed else np.zeros(columns)
+        writers, segments = devices[edges.writer], exists.sum(axis=(0, 1))
+        stays = (writers == devices[edges.reader]) & self._keeps[writers]
+        carried = (cells[edges.writer] != cells[edges.reader]) & ~stays
+        devices_s = costs_s.sum(axis=0) + edges.transfers_s(devices, cells, carried)
+        loads_s = self.resources.loads_s(np.vstack([devices_s, edges.converting_s(slots)]), segments)
+        latency_s = self._latency_s(devices, slots, levels, costs_s, carried) if timed else np.zeros(columns)
         return Estimates(loads_s, segments, latency_s)
 
     def _levels(self, devices: Array, eager: bool) -> Array:
@@ -84,11 +78,13 @@ class Estimator:
             np.maximum(rows[reader], rows[writer] + steps[edge], out=rows[reader])
         return levels
 
-    def _latency_s(self, devices: Array, slots: Slots, levels: Array, costs_s: Array) -> Array:
+    def _latency_s(
+        self, devices: Array, slots: Slots, levels: Array, costs_s: Array, carried: Array
+    ) -> Array:
         """A segment starts once its inputs have arrived and its device has done those of lower levels."""
         edges, (height, count, width) = self.crossings, costs_s.shape
-        # A device's own values are ready when it is free, so only edges between devices can hold one up.
-        crossing, columns = np.nonzero(devices[edges.writer] != devices[edges.reader])
+        # A value that stays on a device is ready when that is free, so only a carried one can hold it up.
+        crossing, columns = np.nonzero(carried)
         writers, readers = edges.writer[crossing], edges.reader[crossing]
         read_at = np.where(readers < self.space.size, levels[readers, columns], height)
         order = np.argsort(read_at, kind="stable")

@@ -20,10 +20,10 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
 
 def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array, float]:
     """A population, and a time a batch that no placement beats."""
-    space, shares, rng = estimator.space, estimator.shares, np.random.default_rng(0)
+    space, shares, rng = estimator.space, estimator.resources.shares, np.random.default_rng(0)
     switching_s = _switching_s(estimator)
     # Weighing each device by its speed is right if one is faster than another by the same factor throughout.
-    totals_s = np.bincount(space.device, space.cost_s)[:-1]
+    totals_s = np.bincount(space.device, space.cost_s + space.cancellable_s)[:-1]
     nodes = np.bincount(space.device, space.length)[:-1]
     speeds = nodes / np.maximum(totals_s * np.diagonal(shares)[:-1], 1e-12)
     centres = np.tile(np.append(speeds / speeds.sum(), [0, 0])[:, None], 2)
@@ -38,7 +38,9 @@ def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array,
         weights /= weights.sum(axis=0)
         prices = np.column_stack([np.einsum("rp,rc->pc", shares, weights), np.ones(shares.shape[1])])
         population, least_s = _cheapest(estimator, prices, switching_s, wariness)
-        bounds_s = (least_s[:-1] + (estimator.fixed_s[:, None] * weights).sum(axis=0)).reshape(2, _TRIES)
+        bounds_s = (least_s[:-1] + (estimator.resources.fixed_s[:, None] * weights).sum(axis=0)).reshape(
+            2, _TRIES
+        )
         centres = weights[:, bounds_s.argmax(axis=1) + np.array([0, _TRIES])]
         found.append(population[:, _TRIES - _TRIES // 4 :])
     return np.hstack(found[-3:]), float(bounds_s[0].max())

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from partita.graph.ir import Array
-from partita.graph.partition.options import Options, Placement
+from partita.graph.partition.layouts import cancels
+from partita.graph.partition.options import Choice, Options, Placement
+from partita.graph.passes.keep_channels_last import layout_free_values
 
 Pick = Callable[[int, Array, Array], Array]
 """Given a position, each column's last choice, and the columns in which that ends there: the next choices."""
@@ -25,10 +27,21 @@ class Space:
         # By choice. One more at the end, number -1, stands for the caller before the first node.
         index = {device: number for number, device in enumerate(options.devices)}
         self.device = np.array([*(index[choice.device] for choice in self._choices), len(index)])
-        self.cost_s = np.array([*(choice.group.cost_s for choice in self._choices), 0.0])
+        costs_s = np.array([*(choice.group.cost_s for choice in self._choices), 0.0])
+        self.cancellable_s = costs_s * [*map(self._may_cancel, self._choices), False]
+        """That of a transpose, which is free if its neighbour stores NHWC."""
+        self.cost_s = costs_s - self.cancellable_s
         self.length = np.array([*map(len, self._choices), 1])
         self.start = np.append(np.repeat(np.arange(self.size), counts), -1)
         self.end = self.start + self.length
+
+    def _may_cancel(self, choice: Choice) -> bool:
+        graph, node = self.options.graph, choice.group.nodes[0]
+        if node.op != "Transpose" or not choice.device.any_layout:
+            return False
+        free = [graph.values[name] for name in layout_free_values(graph, node)]
+        stored = {x.name for x in free if any(d.port(x).layout == "NHWC" for d in self.options.devices)}
+        return cancels(choice.group, stored)
 
     def population(self, placements: Sequence[Placement]) -> Array:
         numbers = ([self._numbers[choice] for choice in placement] for placement in placements)

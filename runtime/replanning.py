@@ -1,0 +1,147 @@
+"""Planning again when a plan does not hold.
+
+It is one mechanism: the request is planned for other shapes, or on other terms. The terms say which nodes
+the devices have rejected, and which devices are out. They change only once a plan on them has compiled.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+
+import anyio
+
+from partita.graph.ir import Graph, InputShapes, format_shape
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.planner import make_plan
+from partita.graph.partition.request import Request
+from partita.graph.passes.bind_shapes import bind_shapes
+from partita.runtime.compiled import CompiledPlan
+from partita.runtime.faults import FaultPolicy, unpinned, without_device
+from partita.runtime.leases import Leases
+from partita.runtime.plan_cache import PlanCache
+from partita.scheduler.failures import DeviceFailure
+from partita.scheduler.lanes import Lane
+from partita.scheduler.supervision import result_of
+from partita.support.errors import InputError, ModelError, NodesRejected, PartitaError
+
+_log = logging.getLogger("partita")
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    whole: Request
+    """With every device."""
+    out: tuple[str, ...] = ()
+
+    @cached_property
+    def request(self) -> Request:
+        return reduce(without_device, self.out, self.whole)
+
+
+class Replanner:
+    """For the tasks of one supervisor. The search runs on `lane`, and compiling on the devices' own."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        policy: FaultPolicy,
+        cache: PlanCache,
+        leases: Leases,
+        lane: Lane,
+        *,
+        traced: bool,
+        on_plan: Callable[[Plan, tuple[str, ...]], None],
+    ) -> None:
+        """`on_plan` gets each plan that is put to use, and the devices that are out."""
+        self._first, self._policy, self._cache, self._leases, self._lane = plan, policy, cache, leases, lane
+        self._traced, self._on_plan = traced, on_plan
+        self._terms, self._graph = Terms(plan.request), plan.graph
+
+    async def compile_first(self) -> None:
+        """Unless it waits for the first batch's shapes."""
+        if (shapes := self._first.graph.input_shapes) is not None:
+            self._install(shapes, *await self._compile(self._first, self._terms))
+
+    async def compile_for(self, shapes: InputShapes) -> None:
+        if self._cache.peek(shapes):
+            return
+        described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes)
+        try:
+            graph = await result_of(
+                self._lane.call(partial(bind_shapes, self._terms.whole.graph, dict(shapes)))
+            )
+        except ModelError as error:
+            raise InputError(f"The model cannot take the shapes {described}. {error}") from error
+        _log.log(logging.WARNING if self._cache else logging.INFO, "Planning for the shapes %s.", described)
+        terms = self._terms
+        self._install(shapes, *await self._compile(await self._plan(terms, graph), terms))
+
+    async def replace(self, shapes: InputShapes, failed: CompiledPlan, error: BaseException) -> None:
+        if self._cache.peek(shapes) is failed:  # otherwise an earlier batch has had it replaced
+            self._install(shapes, *await self._compile(*await self._around(error, failed.plan, self._terms)))
+
+    async def bring_back(
+        self, name: str, changing: anyio.Lock, trial: Callable[[CompiledPlan], Awaitable[object]]
+    ) -> bool:
+        """Give a device its work back, if a plan with it compiles and passes `trial`.
+
+        Batches go on meanwhile, and `changing` is held only to switch them over.
+        """
+        before, graph = self._terms, self._graph
+        if self._leases.is_hung(name) or (shapes := graph.input_shapes) is None:
+            return False
+        terms = replace(before, out=tuple(other for other in before.out if other != name))
+        compiled, terms = await self._compile(await self._plan(terms, graph), terms, may_take_out=False)
+        try:
+            await trial(compiled)
+            async with changing:
+                if is_current := self._terms is before:
+                    self._install(shapes, compiled, terms, alone=True)
+        except BaseException:
+            compiled.close()
+            raise
+        if not is_current:
+            compiled.close()
+        return is_current
+
+    async def _compile(
+        self, plan: Plan, terms: Terms, *, may_take_out: bool = True
+    ) -> tuple[CompiledPlan, Terms]:
+        while True:
+            try:
+                await (compiled := CompiledPlan(plan)).build(self._leases.of, traced=self._traced)
+                return compiled, terms
+            except PartitaError as error:
+                if not (self._policy.can_cure(error) if may_take_out else isinstance(error, NodesRejected)):
+                    raise
+                plan, terms = await self._around(error, plan, terms)
+
+    def _install(
+        self, shapes: InputShapes, compiled: CompiledPlan, terms: Terms, *, alone: bool = False
+    ) -> None:
+        self._cache.put(shapes, compiled, lambda x: alone or not x.plan.devices.keys().isdisjoint(terms.out))
+        self._terms, self._graph = terms, compiled.plan.graph
+        self._on_plan(compiled.plan, terms.out)
+
+    async def _plan(self, terms: Terms, graph: Graph) -> Plan:
+        if terms.request is self._first.request and graph is self._first.graph:
+            return self._first
+        return await result_of(self._lane.call(partial(make_plan, terms.request, graph)))
+
+    async def _around(self, error: BaseException, failed: Plan, terms: Terms) -> tuple[Plan, Terms]:
+        if isinstance(error, DeviceFailure):
+            terms = replace(terms, out=(*terms.out, error.device))
+            plan = await self._plan(terms, failed.graph)
+            homes = " and ".join(plan.devices)
+            _log.warning("%s. Planned again without it, on %s.", str(error).rstrip("."), homes)
+            return plan, terms
+        assert isinstance(error, NodesRejected)
+        held = {node.name for s in failed.segments if error.device in s.replicas for node in s.nodes}
+        if held.isdisjoint(error.nodes):
+            raise error  # it names nothing that a plan could move, so it would only come back
+        whole = unpinned(terms.whole, error.nodes) if self._policy.falls_back else terms.whole
+        plan = await self._plan(terms := replace(terms, whole=whole.without(error)), failed.graph)
+        homes = " and ".join(sorted({plan.placement[name] for name in error.nodes if name in plan.placement}))
+        _log.warning("%s. Planned again, with that on %s.", error, homes)
+        return plan, terms

@@ -1,0 +1,31 @@
+"""Whose fault an error is: a batch's, or a device's."""
+
+from partita.support.errors import DeviceError, InputError, NodesRejected, PartitaError, brief
+
+
+class DeviceFailure(DeviceError):
+    """A device raised an error, or passed its timeout."""
+
+    def __init__(self, device: str, what: str, where: str = "") -> None:
+        self.device, self.what, self.where = device, what, where
+        super().__init__(device, what, where)
+
+    def at(self, where: str) -> "DeviceFailure":
+        """The same failure, naming the batch or frame that it struck."""
+        failure = DeviceFailure(self.device, self.what, where)
+        failure.__cause__ = self.__cause__
+        return failure
+
+    def __str__(self) -> str:
+        return f"{self.device} {self.what}" + (f" ({self.where})" if self.where else "")
+
+
+def device_failure(error: BaseException, device: str, action: str) -> PartitaError:
+    """What a device raised, as an error that says where."""
+    if isinstance(error, NodesRejected):
+        return error
+    what = f"failed to {action}: {brief(error, 600)}"
+    # A batch that a device cannot take is no fault of the device's.
+    failure = InputError(f"{device} {what}") if isinstance(error, InputError) else DeviceFailure(device, what)
+    failure.__cause__ = error
+    return failure

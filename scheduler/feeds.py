@@ -1,0 +1,165 @@
+"""Feeding a source to the lanes: results in the source's order, with a bound on those in flight.
+
+The consumer holds a window of futures, one for each item that the source has been asked for. It waits for
+the oldest, and asks for more only when it comes back, so a consumer that stalls stops the source. The
+source is read beside the consumer, so a slow source never holds back a result that is ready.
+"""
+
+import contextlib
+import math
+import threading
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from partita.scheduler.admission import Admission
+from partita.scheduler.failures import DeviceFailure
+from partita.scheduler.lanes import Lane, settle
+from partita.scheduler.supervision import BLOCKED_CALL_S, end_lane, wait
+from partita.support.errors import PartitaError
+
+T = TypeVar("T")
+Submit = Callable[[Any, Future[T]], object]
+"""Starts work on an item, and sees to it that the future gets the outcome."""
+
+_CLOSED = "The stream or its engine was closed before the source had ended."
+
+
+class Exhausted(Exception):
+    """The source has no more."""
+
+
+class Window(Generic[T]):
+    """Results in order, for `for` or `async for`. `ask` has the source's next item worked into a future."""
+
+    def __init__(self, ask: Callable[[Future[T]], None], admission: Admission) -> None:
+        self._ask, self._admission = ask, admission
+        self._lock = threading.Lock()
+        self._pending: deque[Future[T]] = deque()
+        self._end: Exception | None = None  # what asking for more raises
+        self._taken = 0
+
+    def __iter__(self) -> Iterator[T]:
+        with contextlib.suppress(Exhausted):
+            while True:
+                self.oldest().exception()  # blocks until it is done
+                yield self.take()
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return self
+
+    async def __anext__(self) -> T:
+        with contextlib.suppress(Exhausted):
+            await wait(self.oldest())  # being cancelled here loses no result
+            return self.take()
+        raise StopAsyncIteration
+
+    def oldest(self) -> Future[T]:
+        """Admit what there is room for. When the future is done, `take` does not block."""
+        with self._lock:
+            if self._end is not None:
+                raise self._end
+            for _ in range(self._admission.limit - len(self._pending)):
+                self._pending.append(Future())
+                self._ask(self._pending[-1])
+            return self._pending[0]
+
+    def take(self) -> T:
+        with self._lock:
+            future = self._pending.popleft()
+        if (error := future.exception()) is not None:
+            self.fail(Exhausted())
+            if isinstance(error, DeviceFailure) and not error.where:
+                raise error.at(f"batch {self._taken}")
+        self._taken += 1
+        return future.result()
+
+    def close(self) -> None:
+        """From any thread. A consumer that has not had everything gets an error, never a silent end."""
+        self.fail(PartitaError(_CLOSED))
+
+    def fail(self, end: Exception) -> None:
+        """The consumer gets this error, in the place of every result that is not yet there."""
+        with self._lock:
+            self._end = self._end or end
+            for future in self._pending:
+                settle(future, self._end)
+
+
+class Feed(Window[T]):
+    """A window on a synchronous source, which is read on a lane of its own while the task `run` lives."""
+
+    def __init__(
+        self,
+        source: Iterable[Any],
+        submit: Submit[T],
+        admission: Admission,
+        wake: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`wake` is to end a read that is blocked."""
+        super().__init__(self._post, admission)
+        self._items, self._submit, self._wake = iter(source), submit, wake
+        self._lane: Lane | None = None
+
+    async def run(self) -> None:
+        with self._lock:
+            lane = self._lane = Lane("source")
+            for future in self._pending:
+                self._post(future)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            self.close()
+            self._wake()
+            await end_lane(lane, BLOCKED_CALL_S)
+
+    def _post(self, future: Future[T]) -> None:
+        if self._lane is not None:
+            self._lane.post(partial(self._read, future))
+
+    def _read(self, future: Future[T]) -> None:
+        if future.done():
+            return
+        try:
+            self._submit(next(self._items), future)
+        except BaseException as error:
+            self._items = iter(())  # nothing after an error is read
+            settle(future, Exhausted() if isinstance(error, StopIteration) else error)
+
+
+@contextlib.asynccontextmanager
+async def async_feed(
+    source: AsyncIterable[Any], submit: Submit[T], admission: Admission
+) -> AsyncIterator[Window[T]]:
+    """A window on an async source, which a task reads on the caller's own loop."""
+    asking, asked = anyio.create_memory_object_stream[Future[T]](math.inf)
+    window, items, failure = Window(asking.send_nowait, admission), aiter(source), None
+    with asking, asked, contextlib.closing(window):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_read_async, items, submit, asked)
+            try:
+                yield window
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:
+                failure = error  # raised outside, or the task group would wrap it in an ExceptionGroup
+            tasks.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+
+
+async def _read_async(items: AsyncIterator[Any], submit: Submit[T], asked: AsyncIterable[Future[T]]) -> None:
+    ended = False
+    async for future in asked:
+        if ended or future.done():
+            settle(future, Exhausted())
+            continue
+        try:
+            submit(await anext(items), future)
+        except Exception as error:
+            ended = True
+            settle(future, Exhausted() if isinstance(error, StopAsyncIteration) else error)

@@ -1,0 +1,247 @@
+"""Moving batches through a plan's DAG of stages.
+
+A stage starts on a batch as soon as its predecessors are done, so independent branches run side by side and
+different stages work on different batches. Lanes take the oldest batch first, so a plan that returns to a
+device drains instead of filling up. No queue is bounded, since a short queue on a skip edge would throttle
+the others: admission bounds the batches in flight instead.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+from partita.graph.partition.device import Resident
+from partita.graph.partition.segment import HOST
+from partita.graph.partition.stages import Copy, Stages, records
+from partita.scheduler.failures import DeviceFailure, device_failure
+from partita.scheduler.lanes import Inlet
+from partita.scheduler.statistics import Phase, Recorder
+from partita.support.errors import DeviceError
+
+Outcome: TypeAlias = dict[str, Any] | BaseException
+
+
+class Call(NamedTuple):
+    phase: Phase
+    inlet: Inlet
+    work: Callable[[Any], Any]
+
+
+@dataclass(eq=False)
+class Replica:
+    """One way through a stage. Each call takes what the one before returned."""
+
+    device: str
+    calls: Sequence[Call]
+    batches: int = 0
+    """How many are on their way through it."""
+
+
+@dataclass(eq=False)
+class _Stop:
+    """A stage, with a number for each copy of a value."""
+
+    name: str
+    replicas: Sequence[Replica]
+    reads: list[tuple[str, int]]
+    writes: list[tuple[str, int, bool]]
+    """And whether the copy is the host's."""
+    successors: list["_Stop"] = field(default_factory=list)
+
+
+class Route:
+    """Stages that are ready to run, from a model's inputs to its outputs."""
+
+    def __init__(
+        self,
+        stages: Stages,
+        replicas: Mapping[str, Sequence[Replica]],
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+    ) -> None:
+        numbers: dict[Copy, int] = {}
+
+        def number(copy: Copy) -> int:
+            return numbers.setdefault(copy, len(numbers))
+
+        stops = {
+            stage.name: _Stop(
+                stage.name,
+                replicas[stage.name],
+                [(copy[0], number(copy)) for copy in stage.reads],
+                [(copy[0], number(copy), copy[1].memory == HOST.memory) for copy in stage.writes],
+            )
+            for stage in records(stages)
+        }
+        for name, stop in stops.items():
+            stop.successors = [stops[after] for after in stages.successors(name)]
+        self.needs = {stop: stages.in_degree(name) for name, stop in stops.items()}
+        self.sources = [stop for stop, count in self.needs.items() if not count]
+        self.inputs = [(name, number((name, HOST))) for name in inputs]
+        self.outputs = [(name, number((name, HOST))) for name in outputs]
+        self.uses = [0] * len(numbers)
+        for _, used in (*(read for stop in stops.values() for read in stop.reads), *self.outputs):
+            self.uses[used] += 1
+        self.lock = threading.Lock()
+
+
+class State(Enum):
+    RUNNING = auto()
+    FAILED = auto()
+    """Its remaining calls are skipped, and the error is reported when the last has been."""
+    ABANDONED = auto()
+    """Its error has been reported, since a call holds it up. Whatever that call gives is ignored."""
+    ENDED = auto()
+
+
+class Attempt:
+    """One try at taking a batch along a route. Lower numbers go first.
+
+    `report` gets the outputs or the first error, exactly once. `release` is called when no lane works on
+    the batch any more. Once `wanted` has an outcome from elsewhere, the remaining calls are skipped.
+    """
+
+    def __init__(
+        self,
+        route: Route,
+        number: int,
+        recorder: Recorder,
+        wanted: Future[Any],
+        report: Callable[[Outcome], None],
+        release: Callable[[], None],
+    ) -> None:
+        self.route, self.number, self.recorder, self.wanted = route, number, recorder, wanted
+        self.state = State.RUNNING
+        self._report, self._release = report, release
+        self._needs, self._uses = route.needs.copy(), route.uses.copy()
+        self._copies: list[Any] = [None] * len(route.uses)
+        self._active = 1  # stages under way, counting the start itself
+        self._error: BaseException | None = None
+        self._start_s = time.perf_counter()
+
+    def start(self, inputs: Mapping[str, Any]) -> None:
+        for name, number in self.route.inputs:
+            self._copies[number] = inputs[name]
+        self.advance(None, {})
+
+    def fail(self, error: BaseException) -> None:
+        with self.route.lock:
+            if self.state is State.RUNNING:
+                self.state, self._error = State.FAILED, error
+
+    def abandon(self, error: BaseException) -> bool:
+        """Report the error now. Returns whether an outcome was still owed."""
+        with self.route.lock:
+            if is_owed := self.state in (State.RUNNING, State.FAILED):
+                self.state = State.ABANDONED
+        if is_owed:
+            self._report(self._error or error)
+        return is_owed
+
+    def advance(self, done: "Visit | None", made: Mapping[int, Any]) -> None:
+        """Take in what a stage has made, and start the stages that waited for it."""
+        with self.route.lock:
+            if done is not None:
+                done.replica.batches -= 1
+            if self.state is State.RUNNING:
+                for number, item in made.items():
+                    self._copies[number] = item
+                for stop in self.route.sources if done is None else done.stop.successors:
+                    self._needs[stop] -= 1
+                    if self._needs[stop] <= 0:
+                        self._enter(stop)
+            self._active -= 1
+            if self._active:
+                return
+            state, self.state = self.state, State.ENDED
+        copies, self._copies = self._copies, []
+        self._release()
+        if state is State.RUNNING:
+            self.recorder.add_batch(time.perf_counter() - self._start_s)
+            self._report({name: copies[number] for name, number in self.route.outputs})
+        elif state is State.FAILED and self._error is not None:
+            self._report(self._error)
+
+    def _enter(self, stop: _Stop) -> None:
+        inputs, copies, uses = {}, self._copies, self._uses
+        for name, number in stop.reads:
+            inputs[name] = copies[number]
+            uses[number] -= 1
+            if not uses[number]:
+                copies[number] = None
+        replicas = stop.replicas
+        replica = replicas[0] if len(replicas) == 1 else min(replicas, key=lambda item: item.batches)
+        replica.batches += 1
+        self._active += 1
+        replica.calls[0].inlet.post(Visit(self, stop, replica, inputs), self.number)
+
+
+class Visit:
+    """An attempt's way through one stage. It is the job that goes from lane to lane."""
+
+    __slots__ = ("attempt", "index", "payload", "replica", "stop")
+
+    def __init__(self, attempt: Attempt, stop: _Stop, replica: Replica, payload: Any) -> None:
+        self.attempt, self.stop, self.replica, self.payload, self.index = attempt, stop, replica, payload, 0
+
+    @property
+    def action(self) -> str:
+        return f"{self.replica.calls[self.index].phase} {self.stop.name}"
+
+    def __call__(self) -> None:
+        attempt, calls, made = self.attempt, self.replica.calls, {}
+        if attempt.wanted.done():
+            attempt.fail(DeviceError("The batch was dropped, because its engine or stream was closed."))
+        try:
+            if attempt.state is State.RUNNING:
+                self._call(calls[self.index])
+                if self.index + 1 < len(calls):
+                    self.index += 1
+                    calls[self.index].inlet.post(self, attempt.number)
+                    return
+                for name, number, is_hosts in self.stop.writes:
+                    item = self.payload[name]
+                    made[number] = item.array if is_hosts and isinstance(item, Resident) else item
+        except BaseException as error:  # a lane must outlive whatever a device raises
+            attempt.fail(device_failure(error, self.replica.device, self.action))
+        self.payload = None
+        attempt.advance(self, made)
+
+    def _call(self, call: Call) -> None:
+        start_s = time.perf_counter()
+        self.payload = call.work(self.payload)
+        end_s, attempt = time.perf_counter(), self.attempt
+        try:
+            attempt.recorder.add_span(
+                attempt.number,
+                self.stop.name,
+                self.replica.device,
+                call.inlet.name,
+                call.phase,
+                start_s,
+                end_s,
+            )
+        except Exception as error:  # from the caller's own trace function, and so no fault of the device's
+            attempt.fail(error)
+
+
+def abandon_overdue(inlet: Inlet, device: str, timeout_s: float) -> bool:
+    """If the lane's call has taken this long, fail the inlet's batches that it holds up.
+
+    Returns whether the call is the inlet's own, and had not been given up before.
+    """
+    if (running := inlet.lane.running) is None:
+        return False
+    user, job, start_s = running
+    if not isinstance(job, Visit) or time.perf_counter() - start_s < timeout_s:
+        return False
+    failure = DeviceFailure(device, f"failed to {job.action}: it passed its timeout of {timeout_s:g} s")
+    is_news = user is inlet and job.attempt.abandon(failure)
+    for _, _, queued in sorted(inlet.jobs.copy()):
+        if isinstance(queued, Visit):
+            queued.attempt.abandon(failure)
+    return is_news

@@ -1,0 +1,205 @@
+"""Lifetimes, on anyio. Whatever starts, waits, retries or has to be stopped is a task in a task group.
+
+A supervisor runs its tasks behind a blocking portal, so synchronous and async callers reach the same code.
+Tasks only coordinate. A task that has blocking work opens a lane for it, which ends with the task.
+"""
+
+import asyncio
+import contextlib
+import math
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+import anyio.abc
+import anyio.from_thread
+import anyio.lowlevel
+
+from partita.scheduler.lanes import Lane, settle
+
+T = TypeVar("T")
+
+BLOCKED_CALL_S = 0.6  # how long to wait for a lane that is in the middle of a read
+_LAST_CHANCE_S = 0.05  # even then, a thread needs a moment to see that it is to stop
+
+
+def _from_threads() -> Callable[[Callable[[], object]], None]:
+    """A way for any thread to have the running loop make a call.
+
+    anyio.from_thread would hold a lane until the loop answers, and the loop may be busy.
+    """
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call = loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
+
+    def call_soon(function: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            call(function)
+
+    return call_soon
+
+
+async def wait(future: Future[Any]) -> None:
+    """Wait until a future is done, on asyncio or trio."""
+    if future.done():
+        return await anyio.lowlevel.checkpoint()
+    done, call_soon = anyio.Event(), _from_threads()
+    future.add_done_callback(lambda _: call_soon(done.set))
+    return await done.wait()
+
+
+async def result_of(future: Future[T]) -> T:
+    await wait(future)
+    return future.result()
+
+
+class Mailbox(Generic[T]):
+    """A memory object stream that any thread may post to without waiting. Make it in a task."""
+
+    def __init__(self) -> None:
+        self._send, self._receive = anyio.create_memory_object_stream[T](math.inf)
+        self._call_soon = _from_threads()
+
+    def post(self, item: T) -> None:
+        """It is lost if the mailbox has been closed."""
+        self._call_soon(partial(self._deliver, item))
+
+    def close(self) -> None:
+        self._send.close()
+        self._receive.close()
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return self._receive
+
+    def _deliver(self, item: T) -> None:
+        with contextlib.suppress(anyio.ClosedResourceError):
+            self._send.send_nowait(item)
+
+
+class Task:
+    """A supervised task, for any thread to cancel or to wait for."""
+
+    def __init__(self, work: Callable[[], Awaitable[object]], supervisor: "Supervisor") -> None:
+        self.done: Future[None] = Future()
+        """Settled once it has tidied up. Its error stays here, and ends no other task."""
+        self._work, self._supervisor = work, supervisor
+        self._scope: anyio.CancelScope | None = None
+        self._is_cancelled = False
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._supervisor.call_soon(lambda: None if self._scope is None else self._scope.cancel())
+
+    def stop(self) -> None:
+        """Cancel it, and wait."""
+        self.cancel()
+        if self._supervisor.can_be_waited_for:
+            self.done.result()
+
+    async def run(self) -> None:
+        try:
+            with anyio.CancelScope() as self._scope:
+                if self._is_cancelled:
+                    self._scope.cancel()
+                await self._work()
+        except Exception as error:
+            settle(self.done, error)
+        finally:
+            settle(self.done, None)
+
+
+class Supervisor:
+    """A task group, on an event loop with a thread of its own."""
+
+    def __init__(self) -> None:
+        self._stack, self._lock = contextlib.ExitStack(), threading.Lock()
+        portal = self._stack.enter_context(anyio.from_thread.start_blocking_portal(name="partita supervisor"))
+        self._ended, _ = portal.start_task(self._serve)
+        self._is_closed = False
+
+    @property
+    def can_be_waited_for(self) -> bool:
+        """The garbage collector can run a `finally` on the loop's own thread, or after threads are frozen."""
+        return threading.current_thread() is not self._thread and not sys.is_finalizing()
+
+    def start(self, work: Callable[[], Awaitable[object]]) -> Task:
+        """From any thread, without waiting. Once the supervisor is closed, a task ends without starting."""
+        task = Task(work, self)
+        with self._lock:
+            if self._is_closed:
+                settle(task.done, None)
+            else:
+                self._tasks.post(task)
+        return task
+
+    def close(self) -> None:
+        """Cancel every task, and wait until all have tidied up."""
+        with self._lock:
+            if not self._is_closed:
+                self._is_closed = True
+                self._tasks.post(None)
+        if self.can_be_waited_for:
+            self._ended.result()
+            with self._lock:
+                self._stack.close()
+        elif not sys.is_finalizing():
+            threading.Thread(target=self.close).start()
+
+    async def _serve(self, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+        self._thread, self.call_soon = threading.current_thread(), _from_threads()
+        with contextlib.closing(Mailbox[Task | None]()) as self._tasks:
+            async with anyio.create_task_group() as group:
+                task_status.started()
+                async for task in self._tasks:
+                    if task is None:
+                        break
+                    group.start_soon(task.run)
+                group.cancel_scope.cancel()
+
+
+async def end_lane(lane: Lane, patience_s: float) -> None:
+    """Let it finish its queued jobs, even in a cancelled task. If that takes too long it is abandoned."""
+    lane.stop()
+    with anyio.move_on_after(max(patience_s, _LAST_CHANCE_S), shield=True):
+        await wait(lane.ended)
+    lane.abandon()
+    if lane.ended.done():
+        lane.join()
+
+
+@contextlib.asynccontextmanager
+async def open_lane(name: str, interrupt: Callable[[], object] = lambda: None) -> AsyncIterator[Lane]:
+    """A lane that ends with the block. `interrupt` is to wake a job that is blocked by then."""
+    lane = Lane(name)
+    try:
+        yield lane
+    finally:
+        interrupt()
+        await end_lane(lane, BLOCKED_CALL_S)
+
+
+async def run_to_end(function: Callable[[], object]) -> None:
+    """Run a blocking function off the event loop, and leave no thread behind. Cancellation waits for it."""
+    lane, cancellation = Lane("helper"), None
+    future = lane.call(function)
+    lane.stop()
+    while not lane.ended.done():
+        try:
+            with anyio.CancelScope(shield=True):
+                await wait(lane.ended)
+        except asyncio.CancelledError as error:  # Task.cancel goes through anyio's shield
+            cancellation = error
+    lane.join()
+    if cancellation is not None:
+        raise cancellation
+    future.result()
+
+
+def back_off(first_s: float, longest_s: float) -> Iterator[float]:
+    """Waits that double, for ever."""
+    while True:
+        yield first_s
+        first_s = min(2 * first_s, longest_s)

@@ -1,0 +1,116 @@
+"""Engines that share a device."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import partita
+from partita.devices.hosted.core_budget import CoreBudget
+from partita.scheduler.lanes import Inlet, Lane
+from tests.support.graphs import chain
+from tests.support.probe import Events, Probe, batch, hanging_at, number_of, through
+
+
+def numbers(engine, wanted):
+    return [number_of(outputs) for outputs in engine.map(map(batch, wanted))]
+
+
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_two_engines_dispatch_on_the_same_threads(lanes):
+    threads = set()
+    device = Probe(
+        "a", lambda phase, _: phase == "dispatch" and threads.add(threading.get_ident()), lanes=lanes
+    )
+    with (
+        partita.Engine(through(device)) as one,
+        partita.Engine(through(device)) as two,
+        ThreadPoolExecutor() as pool,
+    ):
+        found = list(pool.map(numbers, [one, two], [range(50), range(100, 150)]))
+    assert found == [list(range(50)), list(range(100, 150))]
+    assert 1 <= len(threads) <= lanes
+
+
+@pytest.mark.parametrize("name", ["cpu", "fpga:sim", "bm:emu"])
+def test_a_name_stands_for_the_same_hardware_in_every_plan(name):
+    threads, graph = set(), partita.load(chain((1, 1), "Relu"))
+    plans = [partita.partition(graph, [name]) for _ in range(2)]
+
+    def note(span):
+        if span.phase == "dispatch":
+            threads.add(threading.current_thread())
+
+    with partita.Engine(plans[0], trace=note) as one, partita.Engine(plans[1], trace=note) as two:
+        for engine in (one, two):
+            engine.run({"x": batch(1)["x"][None]})
+    assert len(threads) == 1
+
+
+def test_a_lane_gives_its_users_equal_time_whatever_their_jobs_take(monkeypatch):
+    now_s, order, held = [0.0], [], threading.Event()
+    monkeypatch.setattr("partita.scheduler.lanes.time", type("Clock", (), {"perf_counter": lambda: now_s[0]}))
+    lane = Lane("test")
+    lane.post(held.wait)
+    for name, takes_s in (("slow", 3), ("quick", 1)):
+        inlet = Inlet(lane, name)
+        for number in range(20):
+            inlet.post(
+                lambda name=name, s=takes_s: (order.append(name), now_s.__setitem__(0, now_s[0] + s)), number
+            )
+    held.set()
+    lane.stop()
+    lane.join()
+    assert order[:20].count("slow") == 5
+
+
+def test_hardware_opens_before_the_first_compile_and_closes_after_the_last_engine():
+    log = []
+
+    @contextlib.contextmanager
+    def hardware():
+        log.append("open")
+        yield
+        log.append("shut")
+
+    device = Probe("a", lambda phase, _: phase in ("compile", "close") and log.append(phase))
+    device.open_hardware = hardware
+    with partita.Engine(through(device)) as one:
+        with partita.Engine(through(device)):
+            pass
+        assert numbers(one, range(3)) == [0, 1, 2]
+    assert log == ["open", "compile", "compile", "close", "close", "shut"]
+
+
+def test_an_engine_times_out_behind_another_engines_hung_call():
+    events = Events()
+    with hanging_at("dispatch", 1) as hang, ThreadPoolExecutor() as pool:
+        device = Probe("a", lambda *here: (events[here].set(), hang(*here)))
+        with (
+            partita.Engine(through(device)) as one,
+            partita.Engine(through(device), device_timeout_s=0.2) as two,
+        ):
+            pool.submit(one.run, batch(1))
+            events.wait(("dispatch", 1))
+            with pytest.raises(partita.PartitaError, match="timeout"):
+                two.run(batch(2))
+
+
+def test_cores_are_never_overdrawn_and_a_wide_call_keeps_its_turn():
+    budget, order = CoreBudget(2), []
+
+    def use(count):
+        budget.take(count)
+        order.append(count)
+        budget.give_back(count)
+
+    budget.take(1)
+    assert budget.take_all() == 0
+    with ThreadPoolExecutor() as pool:
+        for waiting, count in enumerate((2, 1), 1):
+            pool.submit(use, count)
+            while len(budget._waiting) < waiting:
+                assert order == []
+        budget.give_back(1)
+    assert (order, budget.take_all()) == ([2, 1], 2)
