@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import av
 
@@ -72,6 +72,7 @@ class Camera(Video):
                 reason = str(error)
             if self._interrupted.is_set():
                 return
+            self.down = reason
             failures = failures + 1 if self._last is before else 1
             if self._reconnection.retries is not None and failures > self._reconnection.retries:
                 self.problems.append(f"it was given up. {reason}")
@@ -102,16 +103,19 @@ class Camera(Video):
         self.fps, unreadable, offset_s = clip.fps, self.unreadable, None
         if not self.live:
             self.problems, self.frame_count, offset_s, self._last = clip.problems, clip.frame_count, 0.0, None
+            self.down = None
         for frame in clip:
             now_s = time.monotonic()
             index, time_s, came_s = self._last or (-1, 0.0, now_s)
             if offset_s is None:
                 offset_s = time_s + now_s - came_s - frame.time
+                self.down = None
                 if self._last is not None:
+                    self.reconnections += 1
                     _log.warning("%s is back.", self.name)
             if self.live:
                 clip.problems.clear()  # lost packets are a network's daily lot, and are only counted
             self.unreadable = unreadable + clip.unreadable
             self._last = index + 1, round(frame.time + offset_s, 6), now_s
-            yield replace(frame, index=self._last[0], time=self._last[1])
+            yield frame.changed(index=self._last[0], time=self._last[1])
         self.unreadable = unreadable + clip.unreadable

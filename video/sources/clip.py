@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 from av.container import InputContainer
 
 from partita.support.errors import VideoError
+from partita.video.sources.decoded import Decoded
 from partita.video.sources.urls import without_secrets
-from partita.video.sources.video import ASSUMED_FPS, Frame, Video
+from partita.video.sources.video import ASSUMED_FPS, Frame, Sound, Video
 
 _SLACK_S = 0.1  # a whole file may end this much before its stated duration
 # Before version 19, PyAV refused a whole file for a tag that is not UTF-8, unless it was told not to.
@@ -46,9 +46,8 @@ class Clip(Video):
         index = -1
         with self._container:
             for index, frame in enumerate(self._decode()):
-                rgb = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                 time_s = index / self.fps if frame.time is None else frame.time
-                yield Frame(np.ascontiguousarray(rgb, np.uint8), index, time_s)
+                yield Frame.of(Decoded(frame, self._stream.sample_aspect_ratio), index, time_s)
         if index < 0:
             raise VideoError(
                 f"No frame of {self.name} can be decoded: {self.stopped_by or 'it is empty or corrupt'}."
@@ -107,10 +106,12 @@ def open_file(path: Path) -> Clip:
         if path.is_file() and path.stat().st_size == 0:
             raise VideoError(f"The video {name} is an empty file.")
         # An absolute path is never taken for a protocol, whatever colons it has.
-        clip = Clip(open_container(str(path.absolute())), name)
+        clip = Clip(container := open_container(str(path.absolute())), name)
     except OSError as error:
         raise VideoError(f"Cannot read the video {name}: {error.strerror}.") from None
     except av.FFmpegError as error:
         raise VideoError(f"{name} is not a video, or is corrupt or cut short ({error.strerror}).") from None
     clip.files = [path]
+    if path.is_file() and (sound := container.streams.best("audio")):
+        clip.sound = Sound(path.absolute(), sound.index)
     return clip

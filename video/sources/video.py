@@ -4,12 +4,13 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from partita.graph.ir import Array
 
@@ -17,8 +18,18 @@ ASSUMED_FPS = 25.0
 NO_PICTURE: NDArray[np.uint8] = np.empty((0, 0, 3), np.uint8)
 
 
+class Picture(Protocol):
+    """Pixels that are not yet RGB."""
+
+    size: tuple[int, int]
+
+    def rgb(self, width: int, height: int) -> NDArray[np.uint8]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """A decoded frame makes `rgb` when it is first read. `size`, `scaled` and `changed` do not need it."""
+
     rgb: NDArray[np.uint8] = field(repr=False)
     """Height x width x 3. Empty if the frame came as `tensors`."""
     index: int
@@ -28,6 +39,58 @@ class Frame:
     """The image that it came from."""
     tensors: Mapping[str, Array] | None = field(default=None, repr=False)
     """The model's inputs, if they came ready made."""
+
+    @classmethod
+    def of(cls, picture: Picture, index: int, time: float) -> Self:
+        frame = cls(NO_PICTURE, index, time)
+        del vars(frame)["rgb"]
+        vars(frame)["_picture"] = picture
+        return frame
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, as displayed. Both are 0 if the frame came as `tensors`."""
+        picture: Picture | None = vars(self).get("_picture")
+        return picture.size if picture else (self.rgb.shape[1], self.rgb.shape[0])
+
+    def scaled(self, width: int, height: int) -> NDArray[np.uint8]:
+        """The picture at that size, by a bilinear filter that averages when it shrinks.
+
+        The array is new, so it may be drawn on. A decoded frame's comes from the decoder's own picture.
+        """
+        picture: Picture | None = vars(self).get("_picture")
+        if picture:
+            return picture.rgb(width, height)
+        if (width, height) == self.size:
+            return self.rgb.copy()
+        return np.array(Image.fromarray(self.rgb).resize((width, height), Image.Resampling.BILINEAR))
+
+    def changed(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, which would make `rgb` in order to pass it on."""
+        frame = replace(self, **{"rgb": NO_PICTURE, **changes})
+        if "rgb" not in changes:
+            del vars(frame)["rgb"]
+            vars(frame).update({key: vars(self)[key] for key in ("rgb", "_picture") if key in vars(self)})
+        return frame
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "rgb" or "_picture" not in vars(self):
+                raise AttributeError(f"'Frame' object has no attribute {name!r}")
+            return vars(self).setdefault("rgb", self.scaled(*self.size))
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Where a video's sound is. Its packets' times are on the same clock as the frames' `time`."""
+
+    path: Path
+    stream: int
+    """The index among all the file's streams."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +109,12 @@ class Video(ABC):
     live = False
     """Whether frames come at the source's own pace, so that some must go if we fall behind."""
     files: Sequence[Path] = ()
+    sound: Sound | None = None
+    """That of a file which has some, and can be opened a second time."""
+    down: str | None = None
+    """Why a camera gives no frames, from when it fails until its next frame. It holds no password."""
+    reconnections = 0
+    """How often a camera has come back after it was lost."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,0 +1,75 @@
+"""A decoder's picture, which becomes RGB only at the sizes that are asked for."""
+
+import math
+import threading
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from partita.video.sources import hdr
+
+# Without full chroma, each pair of pixels would share its colour, and all would come out a little darker.
+_SCALING = int(Interpolation.BILINEAR) | int(Interpolation.FULL_CHR_H_INT)
+
+
+class _Converters(threading.local):
+    """A converter is slow to set up for other sizes or colours, and serves one thread."""
+
+    def __init__(self) -> None:
+        self.of_kind: Callable[..., VideoReformatter] = lru_cache(16)(lambda *kind: VideoReformatter())
+
+
+_converters = _Converters()
+
+
+class Decoded:
+    """It is shown as a player would: turned, mirrored, with square pixels, and in standard range."""
+
+    def __init__(self, frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> None:
+        self._frame, self._transfer = frame, frame.color_trc
+        self._lock = threading.Lock()  # PyAV changes a frame's tags while it converts it
+        self._transposed, self._steps = _orientation(frame)
+        width = frame.width
+        if pixel_aspect and pixel_aspect != 1:
+            width = max(2, 2 * round(width * pixel_aspect / 2))  # even, as encoders need
+        self.size = (frame.height, width) if self._transposed else (width, frame.height)
+
+    def rgb(self, width: int, height: int) -> NDArray[np.uint8]:
+        """A new array, from one pass of swscale by the picture's own colour matrix and range."""
+        frame = self._frame
+        if self._transposed:
+            width, height = height, width
+        flags = None if (width, height) == (frame.width, frame.height) else _SCALING
+        with self._lock:
+            kind = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+            converted = _converters.of_kind(width, height, *kind).reformat(
+                frame, width, height, "rgb24", interpolation=flags, threads=1
+            )
+            pixels = np.asarray(converted.to_ndarray(), np.uint8)
+            if self._transfer in hdr.TRANSFERS:
+                pixels = hdr.tone_mapped(pixels, self._transfer, frame.color_primaries)
+        if self._transposed:
+            pixels = pixels.transpose(1, 0, 2)
+        pixels = pixels[:: self._steps[0], :: self._steps[1]]
+        return np.array(pixels, order="C", copy=True if converted is frame else None)
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, tuple[int, int]]:
+    """Whether rows become columns, and then the directions of the rows and of the columns.
+
+    The display matrix takes (x, y) to (a x + c y, b x + d y). Other angles go to the nearest right angle.
+    """
+    # `frame.side_data` would tie the frame into a cycle, and keep its pixels until a collection.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    if matrix is None:
+        return False, (1, 1)
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    transposed = abs(b) > abs(a)
+    down, across = (b, c) if transposed else (d, a)
+    return transposed, (int(math.copysign(1, down)), int(math.copysign(1, across)))
