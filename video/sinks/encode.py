@@ -1,4 +1,4 @@
-"""Writing RGB frames as an H.264 MP4 that keeps their timestamps."""
+"""Writing RGB frames as H.264 that keeps their timestamps."""
 
 import logging
 from fractions import Fraction
@@ -6,63 +6,106 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
+from av.container import OutputContainer
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from partita.graph.ir import Array
+from partita.video.sinks.sound import Sound
 
+OPTIONS = {"preset": "veryfast", "crf": "20"}
 _TICK_S = Fraction(1, 90_000)
 _JUMP_TICKS = round(0.25 / _TICK_S)  # a longer step back is a clock that began again
+_KEY_TICKS = round(2 / _TICK_S)  # how long a viewer who joins a live video waits for a picture
+_PIXELS_A_THREAD = 1_000_000  # of a live video, which has only to keep up
 _log = logging.getLogger("partita")
 
 
 class Encoder:
-    """The first frame sets the size, and later ones are scaled to it."""
+    """The first frame sets the size, and later ones are scaled to it. It closes the container.
 
-    def __init__(self, path: Path, fps: float) -> None:
-        self._container = av.open(str(path.absolute()), "w", format="mp4")
-        rate = Fraction(fps).limit_denominator(1001)
-        self._stream = self._container.add_stream(
-            "libx264", rate, options={"preset": "veryfast", "crf": "20"}
+    A `live` video starts at time 0, and holds no frame back. `sound_of` is a file whose sound is kept.
+    With `threads` at 0, the encoder chooses how many it takes.
+    """
+
+    def __init__(
+        self,
+        target: Path | OutputContainer,
+        fps: float,
+        *,
+        live: bool = False,
+        sound_of: Path | None = None,
+        threads: int = 0,
+    ) -> None:
+        self._container = (
+            av.open(str(target.absolute()), "w", format="mp4") if isinstance(target, Path) else target
         )
+        rate = Fraction(fps).limit_denominator(1001)
+        options = OPTIONS | ({"tune": "zerolatency"} if live else {})
+        self._stream = self._container.add_stream("libx264", rate, options=options)
         codec = self._codec = self._stream.codec_context
         codec.pix_fmt = "yuv420p"
         codec.time_base, codec.colorspace, codec.color_range = _TICK_S, Colorspace.ITU709, ColorRange.MPEG
         # With reordered frames, an MP4 of uneven timestamps gets a wrong duration and loses its last ones.
         codec.max_b_frames = 0
-        self._frame_ticks = round(1 / rate / _TICK_S)
+        codec.thread_type, codec.thread_count = "SLICE" if live else "FRAME", threads
+        self._sound = Sound.of(sound_of, self._container) if sound_of else None
+        self._reformatter = VideoReformatter()  # it keeps its tables from frame to frame
+        self._live, self._frame_ticks = live, round(1 / rate / _TICK_S)
         self._last_tick: int | None = None
-        self._shift = 0
+        self._shift = self._key_tick = 0
+
+    def start(self, rgb: Array) -> None:
+        """Write the header, for pictures like this one. The first `write` does it otherwise."""
+        height, width, _ = rgb.shape
+        self._codec.height, self._codec.width = height + height % 2, width + width % 2
+        if self._live:
+            self._codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
+        elif height % 2 or width % 2:
+            _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
+        self._container.start_encoding()
 
     def write(self, rgb: Array, time_s: float) -> None:
+        if not self._codec.is_open:
+            self.start(rgb)
         height, width, _ = rgb.shape
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-        tick = max(0, round(time_s / _TICK_S)) + self._shift
-        if self._last_tick is None:
-            self._codec.height, self._codec.width = rgb.shape[:2]
-            if rgb.shape[:2] != (height, width):
-                _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
-        elif tick < self._last_tick - _JUMP_TICKS:
-            self._shift += self._last_tick + self._frame_ticks - tick
-            tick = self._last_tick + self._frame_ticks
-        else:
-            tick = max(tick, self._last_tick + 1)
-        frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(
+        frame = self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24"),
             self._codec.width,
             self._codec.height,
             "yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
+            threads=1,
         )
+        tick = self._last_tick = self._tick(time_s)
         frame.pts, frame.time_base = tick, _TICK_S
-        self._last_tick = tick
+        if self._live and tick - self._key_tick >= _KEY_TICKS:
+            frame.pict_type, self._key_tick = av.video.frame.PictureType.I, tick
         self._encode(frame)
+        if self._sound is not None:
+            self._sound.copy_until(float((tick + self._frame_ticks) * _TICK_S))
 
     def close(self) -> None:
         with self._container:
-            if self._last_tick is not None:
-                self._last_tick = None
-                self._encode(None)
+            try:
+                if self._last_tick is not None:
+                    self._last_tick = None
+                    self._encode(None)
+            finally:
+                if self._sound is not None:
+                    self._sound.close()
+
+    def _tick(self, time_s: float) -> int:
+        tick = max(0, round(time_s / _TICK_S)) + self._shift
+        if self._last_tick is None:
+            self._shift = -tick if self._live else 0
+            return tick + self._shift
+        if tick < self._last_tick - _JUMP_TICKS:
+            self._shift += self._last_tick + self._frame_ticks - tick
+            return self._last_tick + self._frame_ticks
+        return max(tick, self._last_tick + 1)
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):

@@ -16,7 +16,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.arrived = self.holding = False
         is_main = threading.current_thread() is threading.main_thread()
-        stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
         self._signals = [number for number in stops if signal.getsignal(number) is signal.default_int_handler]
 
     @contextlib.contextmanager

@@ -1,34 +1,33 @@
-"""Where results go: JSON Lines, raw outputs and annotated video."""
+"""Where a run's results go: the destinations that the user names, and an outlet for each."""
 
-import contextlib
-import json
-import math
-import select
+import logging
+import os
+import re
 import sys
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from urllib.parse import urlsplit
 
-import numpy as np
-
-from partita.support.errors import VideoError
-from partita.support.files import refuse_overwriting, writing, written_whole
-from partita.support.json_values import finite
+from partita.scheduler.supervision import Supervisor
+from partita.support.cores import usable_cores
+from partita.support.errors import OutputError, PartitaError, VideoError
+from partita.support.files import refuse_overwriting, written_whole
 from partita.video.pipeline.job import Result
-from partita.video.sinks.draw import annotate
-from partita.video.sinks.encode import Encoder
+from partita.video.pipeline.results import Results
 from partita.video.sinks.interrupts import Interrupts
-from partita.video.sources.urls import without_secrets
+from partita.video.sinks.outlet import Outlet
+from partita.video.sinks.records import growing_lines, piped_lines, whole_arrays, whole_lines
+from partita.video.sinks.sink import Rendering, Resuming, Sink
+from partita.video.sinks.videos import growing_video, published_video, rtsp_host, whole_video
+from partita.video.sources.urls import as_path, is_stream, without_secrets
 
 STDOUT = Path("-")
+ROOM = 8
+"""How many results may wait for a sink. Each holds its frame."""
 _SUFFIXES = (".jsonl", ".mp4", ".npz")
-
-
-Sink = Callable[[Result], None]
+_log = logging.getLogger("partita")
 
 
 @dataclass(frozen=True)
@@ -36,144 +35,163 @@ class Destination:
     path: Path
     stream: int | None = None
     """The one input that it is for, or None for all of them."""
+    url: str | None = field(default=None, repr=False)
+    """The address to publish to. `path` is then that address without its password."""
+
+    @property
+    def is_video(self) -> bool:
+        return self.url is not None or self.path.suffix.lower() == ".mp4"
+
+    @property
+    def is_file(self) -> bool:
+        return self.url is None and self.path != STDOUT
 
 
-def destinations(paths: Sequence[Path], streams: int, protected: Sequence[Path]) -> list[Destination]:
-    """The files to write. Several inputs get a video and raw outputs each: `out.0.mp4` and so on."""
+def rtsp_url(given: str | os.PathLike[str]) -> str | None:
+    """The checked address, if it is RTSP's. A `Path` will have lost one of its two slashes."""
+    if not (found := re.fullmatch(r"rtsp:/+(.*)", os.fspath(given), re.IGNORECASE | re.DOTALL)):
+        return None
+    rtsp_host(url := f"rtsp://{found[1]}")
+    return url
+
+
+def extended(url: str, ending: str) -> str:
+    """With more at the end of its path."""
+    parts = urlsplit(url)
+    return parts._replace(path=parts.path.rstrip("/") + ending).geturl()
+
+
+def destinations(
+    paths: Sequence[str | os.PathLike[str]], streams: int, protected: Sequence[Path]
+) -> list[Destination]:
+    """The outputs. Several inputs get a video and raw outputs each: `out.0.mp4` and so on."""
     found = []
-    for path in dict.fromkeys(paths):
-        if path != STDOUT and path.suffix.lower() not in _SUFFIXES:
-            name = without_secrets(str(path))
-            raise VideoError(f"Cannot tell what to write to {name}. End its name in {', '.join(_SUFFIXES)}.")
-        if path == STDOUT or path.suffix.lower() == ".jsonl":
+    for given in paths:
+        path = Path(given)
+        if url := rtsp_url(given):
+            urls = [extended(url, f".{n}") for n in range(streams)] if streams > 1 else [url]
+            found += [Destination(Path(without_secrets(x)), stream, x) for stream, x in enumerate(urls)]
+        elif path == STDOUT or path.suffix.lower() == ".jsonl":
             found.append(Destination(path))
-        else:
+        elif path.suffix.lower() in _SUFFIXES:
             names = (
                 [path.with_suffix(f".{n}{path.suffix}") for n in range(streams)] if streams > 1 else [path]
             )
             found += [Destination(name, stream) for stream, name in enumerate(names)]
+        else:
+            raise VideoError(
+                f"Cannot tell what to write to {without_secrets(os.fspath(given))}. "
+                f"End its name in {', '.join(_SUFFIXES)}, or give an rtsp:// address."
+            )
     for item in found:
         refuse_overwriting(item.path, protected)
-    return found
+    return list(dict.fromkeys(found))
 
 
-@contextlib.contextmanager
-def open_sinks(
-    places: Sequence[Destination], rates: Sequence[float], interrupts: Interrupts
-) -> Iterator[tuple[Sink, set[Destination]]]:
-    """One sink for all `places`, and the files among them that it has written to. `rates` are frames/s.
+class Outputs:
+    """A run's outlets. Each starts with its first result, and an input's own end with that input.
 
-    No file appears until all are finished, and none for an input that gave no frame.
+    What a live input gives is written in place, since it could not be had again. Other files appear whole.
     """
-    with contextlib.ExitStack() as files, contextlib.ExitStack() as writers:
-        stdout = sys.stdout  # for the records alone: what Ray or the user's decoder prints goes to stderr
-        files.enter_context(contextlib.redirect_stdout(sys.stderr))
-        scratches: dict[Destination, Path] = {}
-        used: set[Destination] = set()
 
-        @writers.callback
-        def discard_unused() -> None:
-            for place in scratches.keys() - used:
-                scratches[place].unlink()
-
-        sinks: dict[Destination, Sink] = {}
+    def __init__(self, results: Results, places: Sequence[Destination], interrupts: Interrupts) -> None:
         for place in places:
-            if place.path != STDOUT:
-                scratch = scratches[place] = files.enter_context(written_whole(place.path))
-                sinks[place] = writers.enter_context(_file_sink(place, scratch, rates))
+            if place.is_file:
+                with written_whole(place.path) as scratch:  # to fail now, and not after the run
+                    scratch.unlink()
+        self._results, self._places, self._interrupts = results, places, interrupts
+        self._stdout = sys.stdout
+        self._by_stream: dict[int | None, list[Destination]] = {}
+        for place in places:
+            self._by_stream.setdefault(place.stream, []).append(place)
+        self._outlets: dict[Destination, Outlet] = {}
+        self._publishers: dict[Destination, Resuming] = {}
+        self._failed: dict[Destination, PartitaError] = {}
+        self._finishing: list[Outlet] = []
+        self._supervisor = Supervisor()
+        results.on_stream_end.append(self._end)
 
-        def write(result: Result) -> None:
-            with interrupts.held():  # or the files would disagree on the last frame
-                for place, sink in sinks.items():
-                    if place.stream in (None, result.stream):
-                        with writing(place.path):
-                            sink(result)
-                        used.add(place)
-            if Destination(STDOUT) in places:  # outside, since a full pipe can block for ever
-                with writing("to stdout"):
-                    _wait_for_room(stdout)
-                    _write_json(stdout, result)
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._outlets)
 
-        yield write, used
+    @property
+    def files(self) -> list[Path]:
+        """Those that have been finished."""
+        kept = {place for place, outlet in self._outlets.items() if outlet.is_kept}
+        return [place.path for place in self._places if place in kept and place.is_file]
 
+    def write(self, result: Result) -> None:
+        """It waits for the slowest file. Once every output has failed, it raises the first error."""
+        places = [*self._by_stream.get(None, ()), *self._by_stream.get(result.stream, ())]
+        for place in places:
+            if (outlet := self._outlets.get(place)) is not None:
+                if not (place.url and self._is_live(place.stream)):  # a server may not hold a camera up
+                    outlet.wait_for_room()
+                self._note_failure(place, outlet)
+        rendering = Rendering(result)
+        with self._interrupts.held():  # or the files would disagree on the last frame
+            for place in places:
+                if place not in self._outlets:
+                    name = without_secrets(place.url or str(place.path))
+                    self._outlets[place] = Outlet(self._supervisor, name, partial(self._open, place), ROOM)
+                self._outlets[place].put(rendering)
 
-@contextlib.contextmanager
-def _file_sink(place: Destination, scratch: Path, rates: Sequence[float]) -> Iterator[Sink]:
-    with writing(place.path):
-        match place.path.suffix.lower():
-            case ".jsonl":
-                with scratch.open("w", encoding="utf-8") as file:
-                    yield partial(_write_json, file)
-            case ".mp4":
-                with contextlib.closing(Encoder(scratch, rates[place.stream or 0])) as encoder:
-                    yield partial(_write_picture, encoder)
-            case _:
-                with _array_sink(scratch) as sink:
-                    yield sink
+    def close(self, *, keep: bool) -> PartitaError | None:
+        """Finish them all, and give the first error of any. Unless `keep`, unfinished whole files go."""
+        for place, outlet in self._outlets.items():
+            outlet.end(keep=keep or not place.is_file or self._is_live(place.stream))
+        for outlet in self._outlets.values():
+            outlet.task.done.result()
+        self._supervisor.close()
+        errors = [outlet.error for outlet in self._outlets.values() if outlet.error]
+        errors += [OutputError(x.problem) for x in self._publishers.values() if x.problem and not x.written]
+        for place, outlet in self._outlets.items():
+            if outlet.error and outlet.error is not errors[0] and place not in self._failed:
+                _log.warning("%s", outlet.error)
+        return errors[0] if errors else None
 
+    def _note_failure(self, place: Destination, outlet: Outlet) -> None:
+        if outlet.error is not None and place not in self._failed:
+            self._failed[place] = outlet.error
+            if len(self._failed) == len(self._places):
+                raise outlet.error
+            _log.warning("%s That output is given up, and the others go on.", outlet.error)
 
-def _write_picture(encoder: Encoder, result: Result) -> None:
-    if result.frame.tensors is not None:
-        raise VideoError("An input holds tensors, so no video can be drawn. Write .jsonl or .npz.")
-    try:
-        picture = annotate(result.frame.rgb, result.record)
-    except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder
-        raise VideoError(f"The record of frame {result.frame.index} cannot be drawn: {error!r}.") from error
-    encoder.write(picture, result.frame.time)
+    def _end(self, stream: int) -> None:
+        for outlet in self._finishing:  # so that short inputs cannot pile up open encoders
+            outlet.task.done.result()
+        keep = stream not in self._results.failures or self._is_live(stream)
+        self._finishing = [self._outlets[x] for x in self._by_stream.get(stream, ()) if x in self._outlets]
+        for outlet in self._finishing:
+            outlet.end(keep=keep)
 
+    def _is_live(self, stream: int | None) -> bool:
+        """For None, whether any input is, or may yet be."""
+        job = self._results.job
+        sources = job.sources if stream is None else [job.sources[stream]]
+        is_open = stream is None and job.flow.keep_open
+        return is_open or any(
+            is_stream(x) if isinstance(x, str) else x.live or is_stream(x.name) for x in sources
+        )
 
-def _wait_for_room(pipe: IO[str]) -> None:
-    """If Ctrl-C came in a blocked write instead, its line would stay in the buffer, and block the exit."""
-    with contextlib.suppress(OSError, ValueError):  # it is no pipe
-        select.select([], [pipe], [])
-
-
-def _write_json(file: IO[str], result: Result) -> None:
-    try:
-        line = json.dumps(finite(result.record))
-    except TypeError as error:  # from the user's own decoder
-        raise VideoError(
-            f"The record of frame {result.frame.index} does not fit in JSON: {error}."
-        ) from error
-    file.write(line + "\n")
-    file.flush()
-
-
-@contextlib.contextmanager
-def _array_sink(path: Path) -> Iterator[Sink]:
-    """Each output stacked over the frames, or as `NAME/FRAME` if its shape varies. Frames wait on disk."""
-    entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = {}
-    indices: list[int] = []
-    with tempfile.TemporaryFile(dir=path.parent) as spool:
-
-        def write(result: Result) -> None:
-            for name, array in result.outputs.items():
-                if not isinstance(array, np.ndarray) or array.dtype.hasobject:
-                    raise VideoError(
-                        f"The output {name!r} is not an array of numbers, so .npz cannot hold it."
-                    )
-                start = spool.tell()
-                spool.write(array.tobytes())
-                entries.setdefault(name, []).append((start, array.shape, array.dtype))
-            indices.append(result.frame.index)
-
-        yield write
-        # Frames that the caller made may repeat a number, as from two clips in a row.
-        numbers = indices if len(set(indices)) == len(indices) else range(len(indices))
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, frames in entries.items():
-                alike = all(frame[1] == frames[0][1] for frame in frames)
-                apart = {f"{name}/{number}": [x] for number, x in zip(numbers, frames, strict=True)}
-                members = {name: frames} if alike else apart
-                for key, parts in members.items():
-                    _, shape, dtype = parts[0]
-                    header = {
-                        "descr": dtype.str,
-                        "fortran_order": False,
-                        "shape": (len(parts),) * alike + shape,
-                    }
-                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array_header_1_0(member, header)
-                        for start, _, _ in parts:
-                            spool.seek(start)
-                            member.write(spool.read(math.prod(shape) * dtype.itemsize))
+    def _open(self, place: Destination) -> Sink:
+        job, path, live = self._results.job, place.path, self._is_live(place.stream)
+        if path == STDOUT:
+            return piped_lines(self._stdout, lambda: self._interrupts.arrived)
+        if not place.is_video:
+            if path.suffix.lower() == ".npz":
+                return whole_arrays(path)
+            return growing_lines(path) if live else whole_lines(path)
+        source, fps = job.sources[place.stream or 0], job.rates[place.stream or 0]
+        if (url := place.url) is None:
+            if live:
+                return growing_video(path, fps)
+            files = [as_path(source)] if isinstance(source, str) else source.files
+            sound_of = files[0] if len(files) == 1 and files[0].is_file() else None
+            cores, streams = usable_cores(), len(job.sources)
+            return whole_video(path, fps, sound_of, threads=max(1, cores // streams) if streams > 1 else 0)
+        if not live:
+            return published_video(url, fps, paced=True)
+        self._publishers[place] = Resuming("Publishing", lambda _: published_video(url, fps, paced=False))
+        return self._publishers[place]

@@ -1,5 +1,7 @@
 """Writing a run's results to files, and summing the run up."""
 
+import contextlib
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +10,10 @@ from pathlib import Path
 
 from partita.scheduler.counts import Counts
 from partita.scheduler.statistics import LATENCIES_KEPT, percentiles
-from partita.support.errors import OutputError, PartitaError
 from partita.video.pipeline.job import Result
 from partita.video.pipeline.results import Results
 from partita.video.sinks.interrupts import Interrupts
-from partita.video.sinks.outputs import Destination, open_sinks
-from partita.video.sources.urls import is_stream
+from partita.video.sinks.outputs import Destination, Outputs
 
 
 @dataclass(frozen=True)
@@ -41,35 +41,33 @@ def write_results(
 ) -> Summary:
     """An interrupt ends the run early, with whole files of the frames so far.
 
-    An error leaves no file, unless an input is a stream or live, whose frames could not be had again.
+    An error of the run leaves the files of live inputs, and of those that had ended. An error of an output
+    costs that output alone, and is raised at the end.
     """
-    job = results.job
-    keeps_files = any(
-        is_stream(x) if isinstance(x, str) else x.live or is_stream(x.name) for x in job.sources
-    )
     latencies_s: deque[float] = deque(maxlen=LATENCIES_KEPT)
-    interrupted, failure = False, None
-    with Interrupts() as interrupts, open_sinks(places, job.rates, interrupts) as (write, used), results:
+    interrupted = keep = False
+    with Interrupts() as interrupts:
+        outputs = Outputs(results, places, interrupts)
         try:
-            for result in results:
-                write(result)
-                latencies_s.append(result.age_s)
-                last_s = time.perf_counter()
-                on_result(result)
-        except KeyboardInterrupt:
-            if not (latencies_s or used):
-                raise
-            interrupted = True
-        except PartitaError as error:
-            if isinstance(error, OutputError) or not keeps_files:
-                raise
-            failure = error
+            # Stdout is for the records alone: what Ray or the user's decoder prints goes to stderr.
+            with contextlib.redirect_stdout(sys.stderr), results:
+                try:
+                    for result in results:
+                        outputs.write(result)
+                        latencies_s.append(result.age_s)
+                        last_s = time.perf_counter()
+                        on_result(result)
+                except KeyboardInterrupt:
+                    if not (latencies_s or outputs.has_begun):
+                        raise
+                    interrupted = True
+                finally:
+                    interrupts.holding = True  # while the files are finished
+            keep = True
         finally:
-            interrupts.holding = True  # while the files are finished
-    interrupted |= interrupts.arrived
+            failure = outputs.close(keep=keep)
     if failure is not None:
         raise failure
-    end_s = last_s if latencies_s else time.perf_counter()
-    files = [place.path for place in places if place in used]
-    elapsed_s = end_s - (results.started_s or 0.0)
-    return Summary(results.counts, elapsed_s, percentiles(latencies_s), interrupted, files)
+    interrupted |= interrupts.arrived
+    elapsed_s = (last_s if latencies_s else time.perf_counter()) - (results.started_s or 0.0)
+    return Summary(results.counts, elapsed_s, percentiles(latencies_s), interrupted, outputs.files)

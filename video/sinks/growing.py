@@ -1,0 +1,74 @@
+"""A file that is written in place, and is whole at every moment."""
+
+import contextlib
+import os
+import time
+from io import FileIO
+from pathlib import Path
+
+from partita.support.files import write_whole
+
+_SYNC_S = 0.5
+
+
+class GrowingFile:
+    """What is written reaches the file at `commit`, in one piece. The file appears with its first piece.
+
+    A piece that does not fit is taken back. The disk is synchronised twice a second, for a power cut.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: FileIO | None = None
+        self._piece = bytearray()
+        self._size, self._synced_s, self._is_broken = 0, 0.0, False
+
+    def write(self, data: bytes) -> int:
+        self._piece += data
+        return len(data)
+
+    def clear(self) -> bytes:
+        """Take back what has been written since the last commit."""
+        piece, self._piece = bytes(self._piece), bytearray()
+        return piece
+
+    def commit(self) -> None:
+        if (piece := self.clear()) and not self._is_broken:
+            self._is_broken = True  # after a gap, nothing more may follow
+            if self._file is None:
+                self._begin(piece)
+            else:
+                self._append(self._file, piece)
+            self._size, self._is_broken = self._size + len(piece), False
+        if self._file is not None and time.monotonic() - self._synced_s >= _SYNC_S and piece:
+            self._synced_s = time.monotonic()
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        if self._file is not None:
+            with self._file:
+                os.fsync(self._file.fileno())
+
+    def _begin(self, piece: bytes) -> None:
+        write_whole(self._path, piece)
+        self._file = FileIO(self._path, "a")
+        sync_folder(self._path.parent)
+
+    def _append(self, file: FileIO, piece: bytes) -> None:
+        rest = memoryview(piece)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(self._size)
+            raise
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in it last through a power cut, where the file system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
