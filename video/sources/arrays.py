@@ -31,6 +31,8 @@ class Items(Video):
         for index, item in enumerate(self._items):
             if isinstance(item, Frame) and item.tensors is not None:
                 yield replace(item, tensors=_copied(item.tensors))
+            elif isinstance(item, Frame) and "rgb" not in vars(item):  # it has no array that could change
+                yield item.changed()
             elif isinstance(item, Frame):
                 yield replace(item, rgb=_picture(item.rgb))
             elif isinstance(item, Mapping):

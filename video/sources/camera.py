@@ -1,15 +1,20 @@
-"""Network streams and V4L2 cameras, which are opened again when they close or go silent."""
+"""Network streams and V4L2 cameras, which are opened again when they close or give no frames."""
 
+import errno
 import logging
 import threading
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
+from pathlib import Path
 
 import av
 
 from partita.support.errors import VideoError
+from partita.video.sources import v4l2
 from partita.video.sources.clip import Clip, cause, open_container
+from partita.video.sources.hardware import hardware_decoder
+from partita.video.sources.tls import Trust
 from partita.video.sources.urls import is_v4l2, without_secrets
 from partita.video.sources.video import Frame, Pause, Video
 
@@ -35,14 +40,24 @@ class Reconnection:
 class Camera(Video):
     """Live, unless the server says how long it is: then it is read once, as a file is.
 
-    Frames are numbered through reconnections. Their times start at 0, and include the gaps.
+    Frames are numbered through reconnections. Their times start at 0, and include the gaps. A stream
+    with no timestamps, such as motion JPEG, is timed by when its frames arrive.
     """
 
     live = True
 
-    def __init__(self, address: str, reconnection: Reconnection) -> None:
+    def __init__(
+        self,
+        address: str,
+        reconnection: Reconnection,
+        ca_file: Path | None = None,
+        hwaccel: str | None = None,
+    ) -> None:
         super().__init__(without_secrets(address))
         self._address, self._reconnection = address, reconnection
+        self._trust, self._hwaccel = Trust(ca_file), hwaccel
+        if hwaccel:
+            hardware_decoder(hwaccel)  # no later try would mend it
         self._interrupted = threading.Event()
         self._last: tuple[int, float, float] | None = None  # a frame's index and time, and when it came
 
@@ -82,40 +97,50 @@ class Camera(Video):
             _log.warning("%s Trying again in %g s.", reason, wait_s)
             yield Pause(wait_s)
 
-    def _connect(self) -> Clip:
-        timeout_s, v4l2 = self._reconnection.timeout_s, is_v4l2(self._address)
+    def _connect(self, *, again: bool = False) -> Clip:
+        address, timeout_s, is_device = self._address, self._reconnection.timeout_s, is_v4l2(self._address)
+        options = _OPTIONS | (v4l2.options_for(address) if is_device else self._trust.options)
+        may_be_tls = False
         try:
             container = open_container(
-                self._address, format="v4l2" if v4l2 else None, options=_OPTIONS, timeout=timeout_s
+                address,
+                format="v4l2" if is_device else None,
+                options=options,
+                timeout=timeout_s,
+                hwaccel=self._hwaccel,
             )
         except av.FFmpegError as error:
-            reason = cause(error)
+            reason, may_be_tls = cause(error), error.errno == errno.EIO
         except ValueError:
             reason = "this build of PyAV cannot read it"
         else:
             sized = (container.size or 0) > 0 and container.format.name not in _PLAYLISTS
-            self.live = v4l2 or not (sized or (container.duration or 0) > 0)
+            self.live = is_device or not (sized or (container.duration or 0) > 0)
             return Clip(container, self.name, timeout_s)
         # Outside the handler, or the error would carry FFmpeg's along, and with it the password.
+        if may_be_tls:
+            if not again and self._trust.learn_name(address, timeout_s):
+                return self._connect(again=True)
+            reason = self._trust.objection(address, timeout_s) or reason
         raise VideoError(f"Cannot open {self.name}: {reason}.")
 
     def _follow(self, clip: Clip) -> Generator[Frame, None, None]:
         self.fps, unreadable, offset_s = clip.fps, self.unreadable, None
         if not self.live:
             self.problems, self.frame_count, offset_s, self._last = clip.problems, clip.frame_count, 0.0, None
-            self.down = None
         for frame in clip:
             now_s = time.monotonic()
             index, time_s, came_s = self._last or (-1, 0.0, now_s)
+            own_s = now_s if self.live and not clip.is_timed else frame.time
             if offset_s is None:
-                offset_s = time_s + now_s - came_s - frame.time
-                self.down = None
+                offset_s = time_s + now_s - came_s - own_s
                 if self._last is not None:
                     self.reconnections += 1
                     _log.warning("%s is back.", self.name)
             if self.live:
                 clip.problems.clear()  # lost packets are a network's daily lot, and are only counted
             self.unreadable = unreadable + clip.unreadable
-            self._last = index + 1, round(frame.time + offset_s, 6), now_s
+            self._last = index + 1, round(own_s + offset_s, 6), now_s
+            self.down = None
             yield frame.changed(index=self._last[0], time=self._last[1])
         self.unreadable = unreadable + clip.unreadable

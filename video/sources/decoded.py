@@ -16,6 +16,7 @@ from partita.video.sources import hdr
 
 # Without full chroma, each pair of pixels would share its colour, and all would come out a little darker.
 _SCALING = int(Interpolation.BILINEAR) | int(Interpolation.FULL_CHR_H_INT)
+_MOST_STRETCH = 8  # no format has such pixels, so a greater ratio is a damaged header
 
 
 class _Converters(threading.local):
@@ -36,7 +37,7 @@ class Decoded:
         self._lock = threading.Lock()  # PyAV changes a frame's tags while it converts it
         self._transposed, self._steps = _orientation(frame)
         width = frame.width
-        if pixel_aspect and pixel_aspect != 1:
+        if pixel_aspect and pixel_aspect != 1 and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
             width = max(2, 2 * round(width * pixel_aspect / 2))  # even, as encoders need
         self.size = (frame.height, width) if self._transposed else (width, frame.height)
 
