@@ -1,5 +1,6 @@
 """Talking to the user. Results go to stdout, and everything else to stderr."""
 
+import contextlib
 import logging
 from enum import IntEnum
 from functools import cache
@@ -27,7 +28,8 @@ def console(*, stderr: bool) -> "Console":
 
 
 def say(text: str, style: str | None = None) -> None:
-    console(stderr=True).print(text, style=style, soft_wrap=True)
+    with contextlib.suppress(OSError):  # a terminal that has hung up must not keep files from being finished
+        console(stderr=True).print(text, style=style, soft_wrap=True)
 
 
 class _Handler(logging.Handler):
