@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -13,6 +14,7 @@ from typing import Any
 from partita.support.errors import DeviceError, PartitaError, brief
 
 _PLACED_FAMILIES = ("fpga", "bm")
+_ON_GPU = re.compile(r"ort:(cuda|tensorrt|nvtensorrtrtx|rocm|migraphx)\b", re.IGNORECASE)
 _CONNECT_S = 5.0
 
 
@@ -52,7 +54,19 @@ def joined(address: str) -> Iterator[None]:
 
 
 def resources_for(devices: Iterable[str]) -> dict[str, int]:
-    return dict(Counter(family for name in devices if (family := name.partition(":")[0]) in _PLACED_FAMILIES))
+    """Ray shows a worker only the GPUs that it has asked for, and numbers them from 0."""
+    names = list(devices)
+    counts = Counter(family for name in names if (family := name.partition(":")[0]) in _PLACED_FAMILIES)
+    cards = [re.match(r"ort:\w+:(\d+)", name) for name in names if _ON_GPU.match(name)]
+    if cards:
+        counts["GPU"] = 1 + max(int(card[1]) if card else 0 for card in cards)
+    return dict(counts)
+
+
+def has_gpu(node: str) -> bool:
+    return any(
+        item["NodeID"] == node and item["Resources"].get("GPU", 0) >= 1 for item in import_ray().nodes()
+    )
 
 
 def room_for(resources: Mapping[str, int]) -> Counter[str]:
@@ -63,8 +77,10 @@ def room_for(resources: Mapping[str, int]) -> Counter[str]:
         counts = (int(has.get(name, 0) // count) for name, count in resources.items())
         room[node["NodeID"]] = min(counts, default=int(has.get("CPU", 0) > 0))
     if not +room:
-        example = ", ".join(f'"{name}": {count}' for name, count in resources.items())
-        option = f"--resources '{{{example}}}'" if resources else "--num-cpus 1"
+        example = ", ".join(f'"{name}": {count}' for name, count in resources.items() if name != "GPU")
+        options = [f"--resources '{{{example}}}'"] if example else []
+        options += [f"--num-gpus {resources['GPU']}"] if "GPU" in resources else []
+        option = " ".join(options) or "--num-cpus 1"
         wanted = " and ".join(resources) or "a CPU"
         raise DeviceError(f"No living node of the Ray cluster has {wanted}. Start one with {option}.")
     return room

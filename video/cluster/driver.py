@@ -24,7 +24,7 @@ from partita.scheduler.feeds import Feed
 from partita.scheduler.lanes import settle
 from partita.scheduler.supervision import Supervisor
 from partita.support.errors import DeviceError, PartitaError, VideoError, brief
-from partita.video.cluster.connection import import_ray, joined, resources_for, room_for
+from partita.video.cluster.connection import has_gpu, import_ray, joined, resources_for, room_for
 from partita.video.cluster.worker import Assignment, Reply, Streamer
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.results import Results
@@ -73,7 +73,7 @@ class ClusterRun(Results):
             if not isinstance(source, str):
                 raise VideoError(f"Another machine cannot read {source.name}. Give paths or URLs.")
         self._ray, self._address, self._resources = import_ray(), address, resources_for(devices)
-        self._assignment = Assignment(job, planner, Path.cwd(), pictures, outputs)
+        self._assignment = Assignment(job, planner, list(devices), Path.cwd(), pictures, outputs)
         self._connection = contextlib.ExitStack()
         self._polling = threading.Lock()  # held while Ray is in use, so that it is not shut down meanwhile
         self._actors: list[_Actor] = []
@@ -159,9 +159,13 @@ class ClusterRun(Results):
     def _start_actor(self, node: str) -> _Actor:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+        custom = dict(self._resources)
+        # With no device named, a worker takes what its node has, and Ray up to 2.55 would hide the GPU.
+        gpus = custom.pop("GPU", int(not self._assignment.devices and has_gpu(node)))
         actor = self._ray.remote(
             num_cpus=0,
-            resources=self._resources,
+            num_gpus=gpus,
+            resources=custom,
             max_concurrency=len(self._positions) + 1,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )(Streamer).remote(self._assignment)

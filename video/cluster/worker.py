@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from partita.runtime.engine import Engine
 from partita.scheduler.counts import Counts
 from partita.scheduler.feeds import Exhausted
 from partita.support.errors import PartitaError
+from partita.video.cluster.cards import claimed_cards
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.local import LocalRun, engine_for
 from partita.video.pipeline.readers import Position
@@ -28,6 +29,7 @@ _REPLY_WITHIN_S = 0.5  # so that notices get through while a camera is down
 class Assignment:
     job: Job
     planner: Callable[[Graph], Plan]
+    devices: Sequence[str]
     folder: Path
     """The driver's working folder. Where a node has it too, relative paths mean the same."""
     sends_pictures: bool
@@ -70,6 +72,7 @@ class Streamer:
         self._assignment, self._notices = assignment, _Notices()
         self._lock = threading.Lock()
         self._engine: Engine | None = None
+        self._claims = contextlib.ExitStack()
         self._runs: dict[int, tuple[LocalRun, list[int], list[int]]] = {}
         log = logging.getLogger("partita")
         log.addHandler(self._notices)
@@ -111,11 +114,14 @@ class Streamer:
             self._engine.close()
         for run, _, _ in self._runs.copy().values():
             run.close()
+        self._claims.close()
 
     def _start(self, share: int, positions: Mapping[int, Position], counts: Mapping[int, Counts]) -> None:
         job = self._assignment.job
         with self._lock:
-            self._engine = self._engine or engine_for(job, self._assignment.planner(job.graph))
+            if self._engine is None:
+                self._claims.enter_context(claimed_cards(self._assignment.devices))
+                self._engine = engine_for(job, self._assignment.planner(job.graph))
         run = LocalRun(job, self._engine, positions=positions)
         for stream, item in counts.items():
             run.ledger[stream] = item
@@ -127,6 +133,6 @@ class Streamer:
         frame = (
             result.frame
             if self._assignment.sends_pictures
-            else replace(result.frame, rgb=NO_PICTURE, tensors=None)
+            else result.frame.changed(rgb=NO_PICTURE, tensors=None)
         )
         return replace(result, frame=frame, outputs=result.outputs if self._assignment.sends_outputs else {})
