@@ -9,11 +9,12 @@ from partita.video.pipeline.job import Job
 from partita.video.settings import Settings
 from partita.video.sources.urls import is_stream
 from partita.video.sources.video import Frame
+from partita.video.transforms.fitting import without_placeholder
 
 
 def sampling_job(graph: Graph, source: str, settings: Settings) -> Job:
     """For one input, at the batch size that the model has."""
-    return Job(graph, [source], settings, Flow(batch=_batch_size(graph), retries=0))
+    return Job(graph, [source], settings, Flow(batch=_batch_size(without_placeholder(graph, 1)), retries=0))
 
 
 def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:

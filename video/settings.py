@@ -2,42 +2,48 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from msgspec import Meta
 
-from partita.support.declared import Count, Number, Share, check_fields, check_keys, check_version
+from partita.support.declared import Count, Number, Share, check_fields, check_keys, check_version, checked
 from partita.support.errors import VideoError
 from partita.support.text_files import read_text, read_toml
 
 VERSION = 1
 _LEVELS = "one finite number or three"
 _CROP = re.compile(r"cent(re|er)[-_ ]?crop")
+Decoder: TypeAlias = Callable[..., Mapping[str, Any]]
+"""Called with one frame's outputs and its `View`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Whatever is None follows from the task, and the task from the model's outputs."""
+    """Whatever is None or empty follows from the model's metadata, or else from its task or outputs."""
 
-    task: Annotated[str, Meta(description="a name in quotes")] | None = None
-    """A decoder's name, or `module:function`."""
-    resize: Literal["stretch", "letterbox", "crop"] | None = None
+    task: str | Decoder | None = None
+    """A decoder's name, `module:function`, or the function itself."""
+    resize: Literal["stretch", "letterbox", "crop", "corner", "height"] | None = None
     mean: Annotated[Sequence[Number], Meta(description=_LEVELS)] | None = None
     std: Annotated[Sequence[Number], Meta(description=_LEVELS)] | None = None
-    bgr: bool = False
+    bgr: bool | None = None
     labels: Annotated[Sequence[str], Meta(description="a list of names")] = ()
     top_k: Count = 5
     threshold: Number | None = None
     iou: Share | None = None
     """Of two boxes of a class that overlap by more than this, the weaker goes."""
+    keypoints: Annotated[tuple[Count, Literal[2, 3]], Meta(description="as in [17, 3]")] | None = None
+    """For `pose`: how many points an object has, and how many numbers a point."""
     files: Sequence[Path] = field(default=(), compare=False)
     """Those that the settings were read from."""
 
     def __post_init__(self) -> None:
+        if self.task is not None and not callable(self.task):
+            checked("task", self.task, Annotated[str, Meta(description="a name in quotes")], VideoError)
         if isinstance(self.task, str) and ":" not in self.task:
             object.__setattr__(self, "task", self.task.strip().lower())
         if isinstance(self.resize, str):
@@ -45,7 +51,7 @@ class Settings:
         for name in ("mean", "std"):
             if isinstance(given := getattr(self, name), Real):
                 object.__setattr__(self, name, (given,))
-        check_fields(self, VideoError, skip=["files"])
+        check_fields(self, VideoError, skip=["task", "files"])
         for name in ("mean", "std"):
             if (given := getattr(self, name)) is not None:
                 if len(given) not in (1, 3):
@@ -58,19 +64,24 @@ class Settings:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. The labels' file and the decoder's module are sought beside it."""
         path = Path(path)
-        table, files = read_toml(path), [path]
+        table = read_toml(path)
         check_version(table.pop("version", VERSION), VERSION, path)
-        check_keys(table, ["version", *(item.name for item in fields(cls) if item.name != "files")], path)
-        if isinstance(labels := table.get("labels"), str):
-            files.append(path.parent / labels)
-            table["labels"] = read_labels(files[-1])
-        module, _, function = str(table.get("task")).rpartition(":")
-        if module and (beside := path.parent / f"{module.removesuffix('.py')}.py").is_file():
-            table["task"] = f"{beside.absolute()}:{function}"
+        check_keys(table, ["version", *KEYS], path)
         try:
-            return cls(**table, files=files)
+            return cls(files=[path]).updated(table, path.parent)
         except VideoError as error:
             raise VideoError(f"In {path}, {error}") from None
+
+    def updated(self, table: Mapping[str, Any], folder: Path) -> Self:
+        """With a TOML table's keys on top. The labels' file and a decoder's module are sought in `folder`."""
+        changes, files = dict(table), list(self.files)
+        if isinstance(labels := table.get("labels"), str):
+            files.append(folder / labels)
+            changes["labels"] = read_labels(files[-1])
+        module, _, function = str(table.get("task")).rpartition(":")
+        if module and (beside := folder / f"{module.removesuffix('.py')}.py").is_file():
+            changes["task"] = f"{beside.absolute()}:{function}"
+        return replace(self, **changes, files=files)
 
     @classmethod
     def beside(cls, model: str | os.PathLike[str]) -> Self:
@@ -79,6 +90,10 @@ class Settings:
         stem = model.name if model.is_dir() else model.stem
         found = sorted(path for path in model.parent.glob("*") if path.name.lower() == f"{stem}.toml".lower())
         return cls.load(next((path for path in found if path.stem == stem), found[0])) if found else cls()
+
+
+KEYS = tuple(item.name for item in fields(Settings) if item.name != "files")
+"""Those that a file may have."""
 
 
 def read_labels(path: Path) -> list[str]:

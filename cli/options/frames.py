@@ -25,12 +25,14 @@ class FrameOptions:
         str | None,
         typer.Option(
             metavar="T",
-            help="classify, heatmap, yolov5, yolov8, detr, mask, raw, or your own module:function. "
-            "Default: by the outputs' shapes.",
+            help="classify, yolov8, pose, obb, segment, end2end, yolov5, yolox, paddle, picodet, heatmap, "
+            "detr, rtdetr, mask, text, ctc, raw, or your own module:function. "
+            "Default: by the model's metadata, or else its outputs' shapes.",
         ),
     ] = None
     resize: Annotated[
-        str | None, typer.Option(metavar="HOW", help="stretch, letterbox or crop. Default: by the task.")
+        str | None,
+        typer.Option(metavar="HOW", help="stretch, letterbox, crop, corner or height. Default: by the task."),
     ] = None
     mean: Annotated[
         str | None,
@@ -41,7 +43,9 @@ class FrameOptions:
     )
     bgr: Annotated[
         bool | None,
-        typer.Option("--bgr/--rgb", help="The order of the channels. Default: RGB.", show_default=False),
+        typer.Option(
+            "--bgr/--rgb", help="The order of the channels. Default: by the task.", show_default=False
+        ),
     ] = None
 
     def settings(self, model: Path) -> "Settings":

@@ -116,7 +116,7 @@ def test_what_the_model_sees_comes_back_to_where_it_is_in_the_frame(width, heigh
     [mask] = job.result(0, frame, {"y": seen}, 0).record["masks"]
     np.testing.assert_allclose(mask["box"], box, atol=2)
     rows, columns = np.nonzero(seen[0, 0] > 0.5)
-    found = job.preprocess.view(picture).to_frame(
+    found = job.preprocess.view(frame).to_frame(
         [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     )
     np.testing.assert_allclose(found, box, atol=2)

@@ -1,26 +1,33 @@
 """Tasks turn a model's outputs into the fields of a frame's record."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from partita.graph.ir import Value, format_shape
 from partita.support.errors import VideoError, suggestion
-from partita.video.settings import Settings
+from partita.video.metadata.card import NO_CARD, Card
+from partita.video.settings import Decoder, Settings
 from partita.video.tasks.classify import Classify
 from partita.video.tasks.custom import Custom
-from partita.video.tasks.detr import Detr
-from partita.video.tasks.heatmap import Heatmap
+from partita.video.tasks.detectors.detr import Detr, RtDetr
+from partita.video.tasks.detectors.heatmap import Heatmap
+from partita.video.tasks.detectors.paddle import Paddle, PicoDet
+from partita.video.tasks.detectors.ultralytics import EndToEnd, Obb, Pose, Segment, YoloV8
+from partita.video.tasks.detectors.yolo import YoloV5, YoloX
 from partita.video.tasks.mask import Mask
 from partita.video.tasks.raw import Raw
 from partita.video.tasks.task import Task
-from partita.video.tasks.yolo import YoloV5, YoloV8
 
+_YOLOS = YoloV5, YoloV8, Pose, Obb, Segment, EndToEnd, YoloX
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classify, Heatmap, YoloV5, YoloV8, Detr, Mask, Raw)
+    task.name: task for task in (Classify, Heatmap, *_YOLOS, Paddle, PicoDet, Detr, RtDetr, Mask, Raw)
 }
+_log = logging.getLogger("partita")
 
 
-def task_named(name: str) -> type[Task]:
-    if ":" in name:
+def task_named(name: str | Decoder) -> type[Task]:
+    if callable(name) or ":" in name:
         return Custom
     if name not in TASKS:
         raise VideoError(
@@ -30,16 +37,50 @@ def task_named(name: str) -> type[Task]:
     return TASKS[name]
 
 
-def infer_task(outputs: Sequence[Value], input_size: tuple[int, int]) -> type[Task]:
-    """The first task that the outputs' shapes plainly call for. `raw` takes all."""
+def stated_task(settings: Settings, card: Card) -> type[Task] | None:
+    """The kind of model that the settings or the metadata name. `raw` and a function name no kind."""
+    if settings.task is not None and (task := task_named(settings.task)) not in (Raw, Custom):
+        return task
+    return TASKS.get(card.task or "")
+
+
+def usual_task(outputs: Sequence[Value], input_size: tuple[int, int], card: Card = NO_CARD) -> type[Task]:
+    """The one that the model names, or else the first that its outputs plainly call for. `raw` takes all."""
+    named = TASKS.get(card.task or "")
+    if named and named.fits(outputs):
+        return named
     return next(task for task in TASKS.values() if task.fits(outputs) and task.is_plain(outputs, input_size))
 
 
-def make_task(settings: Settings, outputs: Sequence[Value], input_size: tuple[int, int]) -> Task:
-    task = infer_task(outputs, input_size) if settings.task is None else task_named(settings.task)
-    if not task.fits(outputs):
-        shapes = ", ".join(format_shape(value.shape) for value in outputs)
+def make_task(
+    settings: Settings, outputs: Sequence[Value], input_size: tuple[int, int], card: Card = NO_CARD
+) -> Task:
+    kind = usual_task(outputs, input_size, card) if settings.task is None else task_named(settings.task)
+    shapes = ", ".join(format_shape(value.shape) for value in outputs)
+    if not kind.fits(outputs):
         raise VideoError(
-            f"The task {task.name} needs {task.needs}, and the model gives {shapes}. Use --task raw."
+            f"The task {kind.name} needs {kind.needs}, and the model gives {shapes}. Use --task raw."
         )
-    return task(settings)
+    task = kind(replace(settings, labels=settings.labels or card.labels), card)
+    if isinstance(task, Raw) and settings.task is None:
+        task.reason = _why_raw(outputs, shapes, card)
+    named, classes = len(settings.labels or card.labels), task.class_count(outputs)
+    if classes is not None and 0 < named != classes:
+        _log.warning(
+            "The model scores %d classes, and %s %d labels. Check %s.",
+            classes,
+            "the settings give" if settings.labels else "its metadata has",
+            named,
+            "that they are this model's, with one name a line" if settings.labels else "--task",
+        )
+    return task
+
+
+def _why_raw(outputs: Sequence[Value], shapes: str, card: Card) -> str:
+    if named := TASKS.get(card.task or ""):
+        cause = f"its metadata asks for {named.name}, which needs {named.needs}, and it gives {shapes}"
+    else:
+        cause = f"no metadata names its task, and its outputs ({shapes}) are not plainly those of one"
+    fitting = [name for name, task in TASKS.items() if task is not Raw and task.fits(outputs)]
+    choices = f"--task with one of {', '.join(fitting)}, or " if fitting else ""
+    return f"The model's outputs stay raw: {cause}. Try {choices}your own --task module:function."

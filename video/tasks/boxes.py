@@ -1,42 +1,92 @@
 """What the detectors share: suppressing overlaps, and the way back to the frame's pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from partita.graph.ir import Array
+from partita.support.errors import VideoError
 from partita.video.tasks.task import Record, Task
 from partita.video.transforms.view import View
 
 _MOST_CANDIDATES = 3000
-
-
-class Detector(Task):
-    iou: ClassVar[float] = 0.45
-
-    def _detections(self, centred: Array, scores: Array, classes: Array, view: View) -> Record:
-        """From boxes as the centre's x and y, width and height, in the input's pixels. Best first."""
-        most_iou = self.iou if self._settings.iou is None else self._settings.iou
-        order = np.flatnonzero(scores >= self._threshold)
-        order = order[np.argsort(-scores[order], kind="stable")[:_MOST_CANDIDATES]]
-        middles, halves = centred[order, :2].astype(float), centred[order, 2:].astype(float) / 2
-        boxes = view.to_frame(np.hstack([middles - halves, middles + halves]))
-        scores, classes = scores[order], classes[order]
-        left = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))  # not those in a letterbox's bars
-        found = []
-        while left.size:
-            best, left = left[0], left[1:]
-            found.append(self._scored(classes[best], scores[best]) | {"box": boxes[best].round(1).tolist()})
-            left = left[(classes[left] != classes[best]) | (iou(boxes[best], boxes[left]) <= most_iou)]
-        return {"detections": found}
+_SCORE_ROUNDING = 0.05  # what int8 can add to a score
 
 
 def iou(box: Array | Sequence[float], others: Array | Sequence[Sequence[float]]) -> Array:
     """Intersection over union of one left, top, right, bottom box with each of the others."""
     one, many = np.asarray(box, float), np.asarray(others, float).reshape(-1, 4)
-    shared = np.clip(np.minimum(one[2:], many[:, 2:]) - np.maximum(one[:2], many[:, :2]), 0, None).prod(
-        axis=1
-    )
-    union = (one[2:] - one[:2]).prod() + (many[:, 2:] - many[:, :2]).prod(axis=1) - shared
-    return np.asarray(shared / np.maximum(union, 1e-9))
+    sides = np.maximum(np.minimum(one[2:], many[:, 2:]) - np.maximum(one[:2], many[:, :2]), 0)
+    shared = sides[:, 0] * sides[:, 1]
+    areas = (many[:, 2] - many[:, 0]) * (many[:, 3] - many[:, 1])
+    return np.asarray(shared / np.maximum((one[2] - one[0]) * (one[3] - one[1]) + areas - shared, 1e-9))
+
+
+def corners(centred: Array) -> Array:
+    """From the centre's x and y, width and height, to left, top, right and bottom."""
+    middles, halves = centred[:, :2].astype(float), centred[:, 2:4].astype(float) / 2
+    return np.hstack([middles - halves, middles + halves])
+
+
+def keypoints(points: Array, scores: Array | float, view: View) -> Record:
+    """The field for rows of x and y in the input's pixels."""
+    places = np.clip(view.points_to_frame(points), 0, (view.width, view.height)).round(1)
+    rounded = np.broadcast_to(np.asarray(scores, float), len(places)).round(4)
+    return {"keypoints": np.column_stack([places, rounded]).tolist()}
+
+
+class Detector(Task):
+    iou: ClassVar[float] = 0.45
+
+    def _detections(
+        self,
+        boxes: Array,
+        scores: Array,
+        classes: Array,
+        view: View,
+        *,
+        finished: bool = False,
+        overlap: Callable[[int, Array], Array] | None = None,
+        more: Callable[[int, Array], Record] | None = None,
+    ) -> Record:
+        """From boxes as left, top, right and bottom, in the input's pixels. The best come first.
+
+        `finished` boxes are suppressed only if the settings give an `iou`. `overlap` takes the IoU's place,
+        for one row against others. `more` gives a row's further fields, from its box in the frame.
+        """
+        self._require_scores(scores)
+        most_iou = self._settings.iou
+        if most_iou is None:
+            most_iou = 1.0 if finished else self.iou
+        left = np.flatnonzero(scores >= self._threshold)
+        left = left[np.argsort(-scores[left], kind="stable")[:_MOST_CANDIDATES]]
+        in_frame = np.zeros(boxes.shape)
+        in_frame[left] = view.to_frame(boxes[left])
+        left = left[(in_frame[left, 2:] > in_frame[left, :2]).all(axis=1)]  # not those in a letterbox's bars
+        found = []
+        while left.size:
+            best, left = left[0], left[1:]
+            fields = self._scored(classes[best], scores[best]) | {"box": in_frame[best].round(1).tolist()}
+            found.append(fields | more(best, in_frame[best]) if more else fields)
+            if most_iou < 1 and left.size:
+                shares = overlap(best, left) if overlap else iou(boxes[best], boxes[left])
+                left = left[(classes[left] != classes[best]) | (shares <= most_iou)]
+        return {"detections": found}
+
+    def _require_scores(self, scores: Array) -> None:
+        lowest, highest = scores.min(initial=0), scores.max(initial=0)
+        if lowest < -_SCORE_ROUNDING or highest > 1 + _SCORE_ROUNDING:
+            found = lowest if lowest < -_SCORE_ROUNDING else highest
+            raise self._misfit(f"it has {found:.4g} where a score of 0 to 1 belongs")
+
+    def _require_classes(self, numbers: Array) -> Array:
+        if (wrong := numbers[(np.abs(numbers - numbers.round()) > 0.01) | (numbers < 0)]).size:
+            raise self._misfit(f"it has {wrong[0]:.4g} where a class's number belongs")
+        return numbers.round().astype(int)
+
+    def _misfit(self, evidence: str) -> VideoError:
+        return VideoError(
+            f"The model's head does not fit the task {self.name}, which needs {self.needs}: {evidence}. "
+            "Name the right one with --task, such as pose, obb, segment or end2end, or use --task raw."
+        )

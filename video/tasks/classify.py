@@ -21,6 +21,9 @@ class Classify(Task):
         is_float = value.dtype is not None and value.dtype.kind == "f"
         return len(outputs) == 1 and is_float and len(value.dims) > 1 and value.size == value.dims[1] > 1
 
+    def class_count(self, outputs: Sequence[Value]) -> int | None:
+        return outputs[0].dims[1]
+
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         scores = next(iter(outputs.values())).ravel().astype(np.float64)
         if scores.min() < 0 or abs(scores.sum() - 1) > 0.02:  # logits, not yet probabilities

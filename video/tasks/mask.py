@@ -59,12 +59,22 @@ def _has_channels_last(shape: Sequence[int], view: View) -> bool:
 
 def _describe(mask: Array) -> Record:
     columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
-    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False))
-    return {
-        "area": int(mask.sum()),
-        "box": [int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1],
-        "rle": {"size": list(mask.shape), "counts": np.diff(edges, prepend=0, append=mask.size).tolist()},
-    }
+    left, top, right, bottom = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+    runs = runs_of(mask[top:bottom, left:right], (left, top), (mask.shape[1], mask.shape[0]))
+    return {"area": runs["area"], "box": [left, top, right, bottom], "rle": runs["rle"]}
+
+
+def runs_of(part: Array, corner: tuple[int, int], size: tuple[int, int]) -> Record:
+    """`area` and `rle` of a mask that is empty but for a part, whose top left is at `corner` of the frame."""
+    width, height = size
+    padded = np.zeros((part.shape[1], part.shape[0] + 2), bool)
+    padded[:, 1:-1] = part.T
+    columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), part.shape[0] + 1)
+    edges, times = np.unique((columns + corner[0]) * height + rows + corner[1], return_counts=True)
+    # A run that ends a column and one that starts the next are one run.
+    edges = edges[(times == 1) & (edges < width * height)]
+    counts = np.diff(edges, prepend=0, append=width * height)
+    return {"area": int(counts[1::2].sum()), "rle": {"size": [height, width], "counts": counts.tolist()}}
 
 
 def from_runs(rle: Record) -> Array:

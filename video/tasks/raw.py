@@ -1,5 +1,6 @@
 """No decoding: a record describes each output, and an .npz file holds the numbers."""
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,8 +12,12 @@ from partita.video.transforms.view import View
 
 class Raw(Task):
     name = "raw"
+    reason = ""
+    """Why no other task was chosen, if this one was not asked for."""
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
+        if self.reason:
+            self._say_once(self.reason, logging.INFO)
         return {"outputs": {name: _describe(np.asarray(array)) for name, array in outputs.items()}}
 
 

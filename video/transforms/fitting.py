@@ -1,14 +1,15 @@
 """Fixing the sizes that a model leaves open, and its batch size."""
 
-import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from partita.graph.ir import Array, Graph, Value, format_shape
 from partita.graph.passes.bind_shapes import bind_shapes
 from partita.support.errors import ModelError, VideoError, listing
-from partita.video.sources.video import Frame
-from partita.video.transforms.preprocess import ImageInput
+from partita.video.transforms.batch_proof import require_separate_rows
+
+_LARGEST_PLACEHOLDER_SIDE = 32
+_ANY_SIZE_OPS = {"Conv", "ConvTranspose", "BatchNormalization", "Relu", "Sigmoid", "Add", "Clip", "MaxPool"}
 
 
 def of_one_frame(graph: Graph, names: Sequence[str], batch: int) -> list[Value]:
@@ -16,21 +17,41 @@ def of_one_frame(graph: Graph, names: Sequence[str], batch: int) -> list[Value]:
     return [replace(v, shape=(1, *v.shape[1:])) if batch > 1 and v.shape else v for v in values]
 
 
-def fitted(graph: Graph, batch: int, first_frame: Callable[[], Frame]) -> Graph:
-    """The first frame is asked for only if a size depends on it, since a camera may be slow to give one."""
-    shapes = _frame_shapes(of_one_frame(graph, graph.inputs, batch), first_frame)
-    if batch > 1:
-        shapes = {name: (batch, *shape[1:]) for name, shape in shapes.items()}
-    if any(graph.values[name].shape != shape for name, shape in shapes.items()):
-        try:
-            graph = bind_shapes(graph, shapes)
-        except ModelError as error:
-            described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
-            raise VideoError(f"The model cannot take {described}. {error}") from error
-    for value in (graph.values[name] for name in graph.outputs if batch > 1):
+def fitted(graph: Graph, shapes: Mapping[str, tuple[int, ...]], batch: int) -> Graph:
+    """For `batch` frames, each of which has these shapes. It is refused if the frames would mix."""
+    if batch == 1:
+        return _bound(graph, shapes)
+    wide = _bound(graph, {name: (batch, *shape[1:]) for name, shape in shapes.items()})
+    for value in (wide.values[name] for name in wide.outputs):
         if value.shape is not None and not value.admits((batch, *value.dims[1:])):
             raise no_rows(value.name, value.dims, batch)
-    return graph
+    takes_one = all(graph.values[name].admits(shape) for name, shape in shapes.items())
+    require_separate_rows(wide, _bound(graph, shapes) if takes_one else None, batch)
+    return wide
+
+
+def _bound(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    if all(graph.values[name].shape == shape for name, shape in shapes.items()):
+        return graph
+    try:
+        return bind_shapes(graph, shapes)
+    except ModelError as error:
+        described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
+        raise VideoError(f"The model cannot take {described}. {error}") from error
+
+
+def without_placeholder(graph: Graph, batch: int) -> Graph:
+    """With open sizes, if those declared are only what the exporter traced, as CenterFace's 10x3x32x32.
+
+    That is a batch, other than the one asked for, of thumbnails for a network that takes any size.
+    """
+    value = graph.values[graph.inputs[0]] if len(graph.inputs) == 1 else Value("")
+    if not value.is_static or len(value.dims) != 4 or value.dims[0] in (1, batch) or value.dims[1] != 3:
+        return graph
+    ops = {node.op for node in graph.nodes}
+    if max(value.dims[2:]) > _LARGEST_PLACEHOLDER_SIDE or "Conv" not in ops or ops - _ANY_SIZE_OPS:
+        return graph
+    return replace(graph, values={**graph.values, value.name: replace(value, shape=(None, 3, None, None))})
 
 
 def checked_tensor(tensors: Mapping[str, Array], value: Value) -> Array:
@@ -50,16 +71,3 @@ def no_rows(name: str, shape: Sequence[int], batch: int) -> VideoError:
         f"For a batch of {batch}, the output {name!r} is {format_shape(shape)}, and not a row a frame. "
         "Export the model with an open batch size, or leave --batch out."
     )
-
-
-def _frame_shapes(inputs: Sequence[Value], first_frame: Callable[[], Frame]) -> dict[str, tuple[int, ...]]:
-    are_known = all(value.is_static for value in inputs)
-    with contextlib.suppress(VideoError):  # the model takes no picture
-        are_known = not ImageInput(inputs).follows_frame
-    if are_known:
-        return {value.name: value.dims for value in inputs}
-    frame = first_frame()
-    if frame.tensors is not None:
-        return {value.name: checked_tensor(frame.tensors, value).shape for value in inputs}
-    image = ImageInput(inputs)
-    return {image.value.name: image.shape_for(frame.rgb)}

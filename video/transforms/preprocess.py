@@ -8,10 +8,12 @@ from PIL import Image
 
 from partita.graph.ir import Array, Value, format_shape
 from partita.support.errors import VideoError, listing
+from partita.video.sources.video import Frame
 from partita.video.transforms.view import View
 
-_SIDE_MULTIPLE = 32  # what five halvings need, as in most backbones
-_BAR_LEVEL = 114  # the grey that YOLO's letterbox is trained with
+BAR_LEVEL = 114.0  # the grey that YOLO's letterbox is trained with
+# PaddleDetection's inputs beside the picture, each as y and x: the scaled frame's size, and its scale.
+IM_SHAPE, SCALE_FACTOR = "im_shape", "scale_factor"
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,20 @@ class Normalisation:
 
 IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 UNIT_RANGE = Normalisation((0,), (255,))
+AS_IS = Normalisation((0,), (1,))
 
 
 class ImageInput:
-    """A model's one input, understood as a single picture in NCHW or NHWC."""
+    """A model's inputs, understood as a single picture in NCHW or NHWC, and maybe its sizes."""
 
     def __init__(self, inputs: Sequence[Value]) -> None:
-        if len(inputs) != 1:
+        self.size_inputs = [x for x in inputs if x.name in (IM_SHAPE, SCALE_FACTOR) and x.admits((1, 2))]
+        if len(inputs) - len(self.size_inputs) != 1:
             raise VideoError(
                 f"A picture feeds one input, and the model has {listing(value.name for value in inputs)}. "
                 "Give an .npz file with an array for each."
             )
-        self.value = inputs[0]
+        self.value = next(value for value in inputs if value not in self.size_inputs)
         shape, dtype = self.value.shape or (), self.value.dtype
         described = f"The input {self.value.name!r} is {dtype} {format_shape(self.value.shape)}"
         advice = f"Give its shape, as in --shape {self.value.name}=1x3x480x640."
@@ -48,59 +52,82 @@ class ImageInput:
         if (rows := self.value.dims[0]) != 1:
             raise VideoError(f"{described}, and frames come one at a time without --batch {rows}. {advice}")
         self.channels_last = shape[1] not in (1, 3)
-        self._axes = (1, 2) if self.channels_last else (2, 3)  # of the height and the width
         self.channels = self.value.dims[3 if self.channels_last else 1]
-        self.size = self.value.dims[self._axes[1]], self.value.dims[self._axes[0]]
-        self.follows_frame = any(shape[axis] != self.value.dims[axis] for axis in self._axes)
+        height, width = shape[1:3] if self.channels_last else shape[2:]
+        self.fixed = width if isinstance(width, int) else None, height if isinstance(height, int) else None
+        """The width and height, each None if the model leaves it open."""
+        self.size = self.fixed[0] or 1, self.fixed[1] or 1
 
-    def shape_for(self, rgb: Array) -> tuple[int, ...]:
-        """Sizes that the model leaves open become about the frame's own."""
-        dims = list(self.value.dims)
-        for axis, side in zip(self._axes, rgb.shape, strict=False):
-            if (self.value.shape or ())[axis] != dims[axis]:
-                dims[axis] = max(1, round(side / _SIDE_MULTIPLE)) * _SIDE_MULTIPLE
-        return tuple(dims)
+    def size_near(self, wanted: tuple[int, int]) -> tuple[int, int]:
+        return self.fixed[0] or wanted[0], self.fixed[1] or wanted[1]
+
+    def shapes_at(self, size: tuple[int, int]) -> dict[str, tuple[int, ...]]:
+        """Those of all the inputs, for one frame."""
+        sides = size[::-1]
+        shape = (1, *sides, self.channels) if self.channels_last else (1, self.channels, *sides)
+        return {self.value.name: shape} | {value.name: (1, 2) for value in self.size_inputs}
 
 
 class Preprocessor:
     """Fits a frame to the input's size, and normalises it. A uint8 input gets the pixels as they are."""
 
-    def __init__(self, image: ImageInput, normalisation: Normalisation, resize: str, *, bgr: bool) -> None:
-        self._image, self._resize, self._bgr = image, resize, bgr
-        self._mean, self._std = (self._per_channel(x) for x in (normalisation.mean, normalisation.std))
-        self._as_is = image.value.dtype == np.uint8 or (not self._mean.any() and (self._std == 1).all())
+    def __init__(
+        self,
+        image: ImageInput,
+        normalisation: Normalisation,
+        resize: str,
+        *,
+        bgr: bool,
+        bar_level: float = BAR_LEVEL,
+    ) -> None:
+        self.image, self.size = image, image.size
+        self._resize, self._bgr = resize, bgr
+        levels = AS_IS if image.value.dtype == np.uint8 else normalisation
+        self._mean, self._std = self._per_channel(levels.mean), self._per_channel(levels.std)
+        self._shifts, self._divides = bool(self._mean.any()), bool((self._std != 1).any())
+        self._bar = (np.float32(bar_level) - self._mean) / self._std
 
-    def view(self, rgb: Array) -> View:
+    def view(self, frame: Frame) -> View:
         """With no picture, as when a frame comes as tensors, the input stands for the frame."""
-        width, height = rgb.shape[1::-1] if rgb.size else self._image.size
-        return View.of(width, height, self._image.size, self._resize)
+        width, height = frame.size if all(frame.size) else self.size
+        return View.of(width, height, self.size, self._resize)
 
-    def fill(self, row: Array, rgb: Array) -> None:
+    def fill(self, batch: dict[str, Array], row: int, frame: Frame) -> None:
         """Write a frame straight into its row of a batch."""
-        pixels = self._fitted(rgb)
-        source = (pixels[..., ::-1] if self._bgr else pixels).transpose(2, 0, 1)
-        planes = row.transpose(2, 0, 1) if self._image.channels_last else row
-        planes[...] = source
-        if not self._as_is:
-            planes -= self._mean
-            planes /= self._std
+        view = self.view(frame)
+        target = batch[self.image.value.name][row]
+        planes = target.transpose(2, 0, 1) if self.image.channels_last else target
+        left, top = (max(0, start) for start in view.corner)
+        pixels = self._seen(frame, view)
+        bottom, right = top + pixels.shape[0], left + pixels.shape[1]
+        self._normalise(pixels, planes[:, top:bottom, left:right])
+        if pixels.shape[:2] != planes.shape[1:]:
+            planes[:, :top] = planes[:, bottom:] = planes[:, :, :left] = planes[:, :, right:] = self._bar
+        for value in self.image.size_inputs:
+            batch[value.name][row] = (bottom, right) if value.name == IM_SHAPE else view.scale[::-1]
 
     def __str__(self) -> str:
-        colours = "grey" if self._image.channels == 1 else "BGR" if self._bgr else "RGB"
+        colours = "grey" if self.image.channels == 1 else "BGR" if self._bgr else "RGB"
         mean, std = (",".join(f"{x:g}" for x in v.ravel()) for v in (self._mean, self._std))
-        levels = "as uint8" if self._image.value.dtype == np.uint8 else f"mean {mean}, std {std}"
-        return "{}x{} {}, {}, by {}".format(*self._image.size, colours, levels, self._resize)
+        levels = "as uint8" if self.image.value.dtype == np.uint8 else f"mean {mean}, std {std}"
+        return "{}x{} {}, {}, by {}".format(*self.size, colours, levels, self._resize)
 
-    def _fitted(self, rgb: Array) -> Array:
-        view = self.view(rgb)
-        if (view.width, view.height) == view.input_size and self._image.channels == 3:
-            return rgb
-        picture = Image.fromarray(rgb).resize(view.scaled, Image.Resampling.BILINEAR)
-        if view.scaled != view.input_size:
-            scaled, picture = picture, Image.new("RGB", view.input_size, (_BAR_LEVEL,) * 3)
-            picture.paste(scaled, view.corner)
-        return np.atleast_3d(np.asarray(picture.convert("L") if self._image.channels == 1 else picture))
+    def _seen(self, frame: Frame, view: View) -> Array:
+        """The part of the scaled frame that lies inside the input."""
+        pixels = frame.rgb if view.scaled == frame.size else frame.scaled(*view.scaled)
+        left, top = (max(0, -start) for start in view.corner)
+        pixels = pixels[top : top + self.size[1], left : left + self.size[0]]
+        if self.image.channels == 1:
+            return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        return pixels
+
+    def _normalise(self, pixels: Array, planes: Array) -> None:
+        planes[...] = (pixels[..., ::-1] if self._bgr else pixels).transpose(2, 0, 1)
+        if self._shifts:
+            planes -= self._mean
+        if self._divides:
+            planes /= self._std
 
     def _per_channel(self, numbers: Sequence[float]) -> Array:
         array = np.array(numbers, np.float32).reshape(-1, 1, 1)
-        return array.mean(keepdims=True) if self._image.channels == 1 else array
+        return array.mean(keepdims=True) if self.image.channels == 1 else array

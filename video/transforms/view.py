@@ -1,5 +1,6 @@
 """Which part of a frame the model sees, and the way back from the model's coordinates to the frame's."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +26,24 @@ class View:
     def of(cls, width: int, height: int, input_size: tuple[int, int], resize: str = "stretch") -> "View":
         if resize == "stretch":
             return cls(width, height, input_size, input_size)
-        scale = (min if resize == "letterbox" else max)(input_size[0] / width, input_size[1] / height)
+        if resize == "height":
+            across = min(input_size[0], math.ceil(width * input_size[1] / height))
+            return cls(width, height, input_size, (across, input_size[1]))
+        scale = (max if resize == "crop" else min)(input_size[0] / width, input_size[1] / height)
         scaled = max(1, round(width * scale)), max(1, round(height * scale))
+        if resize == "corner":
+            return cls(width, height, input_size, scaled)
         corner = int((input_size[0] - scaled[0]) / 2), int((input_size[1] - scaled[1]) / 2)
         return cls(width, height, input_size, scaled, corner)
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        """The input's pixels for one of the frame's."""
+        return self.scaled[0] / self.width, self.scaled[1] / self.height
+
+    def points_to_frame(self, points: ArrayLike) -> Array:
+        """Points of x and y, from the input's pixels to the frame's. They may lie outside it."""
+        return np.asarray((np.asarray(points, float) - self.corner) / self.scale)
 
     def to_frame(self, boxes: ArrayLike) -> Array:
         """Boxes of left, top, right and bottom, from the input's pixels to the frame's, cut to fit."""

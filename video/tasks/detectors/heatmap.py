@@ -1,7 +1,8 @@
 """Boxes from the heat maps of a CenterNet-style detector, such as CenterFace.
 
 A cell that is hotter than its neighbours is an object's centre. Four numbers of that cell give the box, in
-cells: log height, log width, and the centre's offsets in y and x from the middle of the cell.
+cells: log height, log width, and the centre's offsets in y and x from the middle of the cell. A fourth output
+has landmarks, as y and x in shares of the box.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from partita.graph.ir import Array, Value
-from partita.video.tasks.boxes import Detector
+from partita.video.tasks.boxes import Detector, corners, keypoints
 from partita.video.tasks.task import Record
-from partita.video.transforms.preprocess import Normalisation
+from partita.video.transforms.preprocess import AS_IS
 from partita.video.transforms.view import View
 
 _LARGEST_LOG_SIZE = 20.0
@@ -21,7 +22,7 @@ _LARGEST_LOG_SIZE = 20.0
 class Heatmap(Detector):
     name = "heatmap"
     needs = "a 1 x classes x H x W heat map, then either two outputs of 1x2xHxW or one of 1 x H*W x 4"
-    normalisation = Normalisation((0,), (1,))
+    normalisation = AS_IS
     iou = 0.3
 
     @classmethod
@@ -30,6 +31,9 @@ class Heatmap(Detector):
         return len(heat) == 4 and (
             rest[:2] == [(1, 2, *heat[2:])] * 2 or rest[:1] == [(1, heat[2] * heat[3], 4)]
         )
+
+    def class_count(self, outputs: Sequence[Value]) -> int | None:
+        return outputs[0].dims[1]
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         heat, *rest = (array[0].astype(np.float32, copy=False) for array in outputs.values())
@@ -41,4 +45,11 @@ class Heatmap(Detector):
         height, width = np.exp(np.minimum(cells[:2, y, x], _LARGEST_LOG_SIZE))
         centred = np.stack([x + 0.5 + cells[3, y, x], y + 0.5 + cells[2, y, x], width, height], axis=1)
         cell_size = view.input_size[0] / columns, view.input_size[1] / rows
-        return self._detections(centred * (cell_size * 2), heat[classes, y, x], classes, view)
+        boxes, scores = corners(centred * (cell_size * 2)), heat[classes, y, x]
+
+        def landmarks(row: int, box: Array) -> Record:
+            shares = rest[2][:, y[row], x[row]].reshape(-1, 2)[:, ::-1]
+            return keypoints(boxes[row, :2] + shares * (boxes[row, 2:] - boxes[row, :2]), scores[row], view)
+
+        has_landmarks = len(rest) > 2 and rest[2].shape[1:] == (rows, columns) and len(rest[2]) % 2 == 0
+        return self._detections(boxes, scores, classes, view, more=landmarks if has_landmarks else None)

@@ -1,0 +1,14 @@
+"""Reading what exporters store in a model or beside it. It is parsed as data, and never run."""
+
+from dataclasses import replace
+
+from partita.graph.ir import Graph
+from partita.video.metadata import paddle, ultralytics
+from partita.video.metadata.card import Card
+from partita.video.transforms.preprocess import SCALE_FACTOR
+
+
+def read_card(graph: Graph) -> Card:
+    """What cannot be understood is left out, with a warning."""
+    card = paddle.read_card(graph) or ultralytics.read_card(graph.metadata)
+    return replace(card, rescales=SCALE_FACTOR in graph.inputs)

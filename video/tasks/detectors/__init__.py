@@ -1,0 +1,1 @@
+"""The tasks that give `detections`: a module for each family of heads."""
