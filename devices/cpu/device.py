@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Self
 
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.graph.evaluate import Session, runtime_version
@@ -22,6 +23,9 @@ class CpuDevice(TimedDevice):
 
     def offer(self, graph: Graph) -> Offer:
         return self.modelled_offer(graph, Offer())
+
+    def for_open_shapes(self, *, soonest: bool) -> Self:
+        return self.untimed(soonest=soonest)
 
     def port(self, value: Value) -> Format:
         return HOST

@@ -85,6 +85,12 @@ class TimedDevice(Device):
         enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
         return [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
 
+    def untimed(self, *, soonest: bool, rewrites: tuple[str, ...] = ()) -> Self:
+        """The device with the lanes that usually suit the aim, without a trial."""
+        cores = usable_cores()
+        splits = [lanes for lanes in range(1, _MOST_LANES + 1) if cores % lanes == 0]
+        return self._set(1 if soonest else splits[-1] if self.shares_host else _ACCELERATOR_LANES, rewrites)
+
     def port(self, value: Value) -> Format:
         return Format(memory=self.name)
 

@@ -50,6 +50,7 @@ def host_route(value: Value, source: Format, target: Format) -> Iterator[Convers
 
 
 def _next_step(now: Format, target: Format) -> tuple[Kind, Format]:
-    if now.precision != target.precision and (target.precision == "fp16" or now.layout == target.layout):
-        return "precision", replace(now, precision=target.precision)
+    if now.encoding != target.encoding and (now.precision == "fp32" or now.layout == target.layout):
+        towards = target if now.precision == "fp32" else HOST  # between two narrow ones lies fp32
+        return "precision", replace(now, precision=towards.precision, scale=towards.scale)
     return "layout", replace(now, layout=target.layout)

@@ -12,6 +12,7 @@ from partita.graph.ir import Array, Value
 from partita.graph.partition.device import Device
 from partita.graph.partition.request import Host
 from partita.graph.partition.segment import HOST, Format
+from partita.graph.quantisation.calibration import BYTES
 
 # Assumed figures for one host core: bytes read and written, and the fixed cost of a call.
 _HOST_BYTES_PER_S = 8e9
@@ -19,7 +20,7 @@ _HOST_CALL_S = 15e-6
 
 
 def stored_bytes(value: Value, stored_as: Format) -> int:
-    return value.nbytes // 2 if stored_as.precision == "fp16" else value.nbytes
+    return value.nbytes * BYTES[stored_as.precision] // BYTES["fp32"]
 
 
 def conversion_s(value: Value, source: Format, target: Format) -> float:
@@ -46,8 +47,14 @@ class Resources:
     Work is paid for by a device or, last in order, by the host.
     """
 
-    def __init__(self, devices: Sequence[Device], host: Host, twins: Mapping[str, Sequence[str]]) -> None:
-        """A device's work is shared out over its `twins`, if it has any."""
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        host: Host,
+        twins: Mapping[str, Sequence[str]],
+        background_s: Mapping[str, float] | None = None,
+    ) -> None:
+        """A device's work is shared out over its `twins`, if it has any. `background_s` is the request's."""
         self._host, index = host, {device.name: number for number, device in enumerate(devices)}
         cores, in_turn = len(devices), len(devices) + 1
         self.shares = np.zeros((len(devices) + 2, len(devices) + 1))
@@ -60,6 +67,9 @@ class Resources:
         self.fixed_s = np.zeros(len(self.shares))
         """By resource: what no placement changes."""
         self.fixed_s[cores] = host.frame_s / host.cores
+        for name, load_s in (background_s or {}).items():
+            if name in index or name == HOST.memory:
+                self.fixed_s[index.get(name, cores)] += load_s
 
     def loads_s(self, paid_s: Array, segments: Array) -> Array:
         """`[resource, column]`, from the seconds of each `[payer, column]` and each column's segments."""

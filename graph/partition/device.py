@@ -8,6 +8,7 @@ from typing import Any
 
 from partita.graph.ir import Array, Graph, Node, Value, format_shape
 from partita.graph.partition.segment import HOST, Format, Group, Segment
+from partita.graph.quantisation.calibration import UNCALIBRATED, Calibration, Precision
 
 
 class Refusal(Exception):
@@ -29,6 +30,8 @@ class Offer:
     """The refused nodes that the device may take once their shapes are fixed."""
     measured: bool = False
     """Whether the costs were timed on this machine."""
+    calibration: Calibration = UNCALIBRATED
+    """That of its groups in int8. The planner fills it in, for `Device.measure`."""
 
     @property
     def node_costs_s(self) -> dict[str, float]:
@@ -122,6 +125,8 @@ class Device(ABC):
     """Whether a value can stay in its memory from one of its segments to another, as a `Resident`."""
     hardware_key: Hashable = None
     """Objects with equal keys stand for the same hardware, and share its lanes. None is this object alone."""
+    precisions: tuple[Precision, ...] = ()
+    """Those that `offer_at` may be asked for."""
 
     @abstractmethod
     def offer(self, graph: Graph) -> Offer:
@@ -131,9 +136,27 @@ class Device(ABC):
     def compile(self, segment: Segment) -> Executable:
         """Build a segment made of offered groups. May raise `NodesRejected`."""
 
+    def offer_at(self, graph: Graph, precision: Precision, calibration: Calibration) -> Offer:
+        """The groups that it would run in one of its `precisions`, each marked with that precision.
+
+        A node that it leaves out stays as in `offer`. A segment may mix the groups of all its offers.
+        """
+        return Offer()
+
     def measure(self, graph: Graph, offer: Offer) -> Offer:
-        """Its offer with costs that were timed, if the device is real and the graph can be tried."""
+        """Its offer with costs that were timed, if the device is real and the graph can be tried.
+
+        The offer has the mix of precisions that is to run, and each group keeps its own.
+        """
         return offer
+
+    def for_open_shapes(self, *, soonest: bool) -> "Device | None":
+        """The device as it runs a graph whose sizes stay open, if it can. It compiles once for all shapes."""
+        return None
+
+    def stands_for(self, name: str) -> bool:
+        """Whether it can run what a saved plan gave to the device of that name, as a card a simulator's."""
+        return name == self.name
 
     def port(self, value: Value) -> Format:
         """The format in which a segment takes or gives a value."""

@@ -16,6 +16,7 @@ from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.segment import HOST, Segment
 from partita.graph.partition.stages import Copy, Stages, critical_path_s, records
+from partita.graph.quantisation.calibration import Precision
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class BudgetOutcome:
     fps_before: float
     moved: tuple[str, ...]
     """The nodes that are kept off a less precise device."""
+    held_out: int = 0
+    """How many samples were kept from the calibration. It is 0 unless the planner chose the precisions."""
+    held_out_cosine: float | None = None
+    """The lowest of any output on those."""
+    fps_fp32: float | None = None
+    """That of the plan with each device in its usual precision."""
+    widened: tuple[str, ...] = ()
+    """The nodes that are more precise than in the fastest plan, which is the one "before"."""
+    constant_samples: int = 0
+    """How many samples gave a constant output, and so proved nothing of it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,17 +92,25 @@ class Plan:
         return {node.name: segment.device for segment in self.segments for node in segment.nodes}
 
     @cached_property
+    def precisions(self) -> Mapping[str, Precision]:
+        """What each node is computed in, by name."""
+        return {name: precision for s in self.segments for name, precision in s.precisions.items()}
+
+    @cached_property
     def loads_s(self) -> Mapping[str, float]:
         """Seconds a batch for one lane of each device, and for "host".
 
         The host's load is the larger of what its cores do together, and of what its threads do in turn.
+        The request's background counts too, also on a device that has no segment.
         """
-        paid_s = dict.fromkeys((*self.devices, HOST.memory), 0.0)
+        background_s = self.request.background_s
+        devices = [d for d in self.request.all_devices if d.name in self.devices or background_s.get(d.name)]
+        paid_s = dict.fromkeys((*(device.name for device in devices), HOST.memory), 0.0)
         for stage in records(self.stages):
             payers = stage.segment.replicas if stage.segment else (HOST.memory,)
             for name in payers:
                 paid_s[name] += stage.cost_s / len(payers)
-        resources = Resources(list(self.devices.values()), self.request.host, {})
+        resources = Resources(devices, self.request.host, {}, background_s)
         loads_s = resources.loads_s(np.array([*paid_s.values()])[:, None], np.array(len(self.segments)))
         *devices_s, cores_s, in_turn_s = loads_s[:, 0].tolist()
         return dict(zip(paid_s, (*devices_s, max(cores_s, in_turn_s)), strict=True))

@@ -13,8 +13,7 @@ from partita.graph.ir import Graph, format_shape
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.request import Kept, Objective
 from partita.support.declared import check_version
-from partita.support.errors import PartitaError, PlanError, brief
-from partita.support.text_files import read_text
+from partita.support.errors import PlanError, brief
 
 VERSION = 1
 _FORMAT = "partita plan"
@@ -115,9 +114,9 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
 
 def read_plan(path: Path) -> SavedPlan:
     try:
-        content = json.loads(read_text(path, "the plan"))
-    except PartitaError as error:
-        raise PlanError(str(error)) from error
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise PlanError(f"Cannot read the plan {path}: {brief(error)}") from error
     except (ValueError, RecursionError) as error:
         raise PlanError(
             f"{path} is not a plan file, or is damaged: {brief(error)}. Make the plan again."

@@ -15,6 +15,7 @@ from partita.graph.ir import Graph
 from partita.graph.partition.cut import cut_segments
 from partita.graph.partition.device import Offer
 from partita.graph.partition.layouts import choose_layouts
+from partita.graph.partition.offers import offer_for
 from partita.graph.partition.options import Options, Placement, gather_options
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.priority import place_by_priority
@@ -40,7 +41,7 @@ def make_plan(request: Request, graph: Graph) -> Plan:
 
 
 def gather_offers(request: Request, graph: Graph, *, measure: bool = True) -> dict[str, Offer]:
-    offers = {device.name: device.offer(graph) for device in request.all_devices}
+    offers = {device.name: offer_for(request, device, graph) for device in request.all_devices}
     if measure and graph.input_shapes is not None:
         options = gather_options(graph, request, offers)
         offers |= {d.name: d.measure(graph, offers[d.name]) for d in options.devices if options.uses(d)}
@@ -113,7 +114,8 @@ def _build(
 
     def replicated(segment: Segment) -> Segment:
         names = dict.fromkeys((segment.device, *homes(segment)))
-        return replace(segment, replicas=tuple(name for name in names for _ in range(devices[name].lanes)))
+        replicas = tuple(name for name in names for _ in range(devices[name].lanes))
+        return replace(segment, replicas=replicas, calibration=request.calibration)
 
     segments = tuple(
         map(replicated, choose_layouts(graph, cut_segments(graph, placement, eager=eager), devices))

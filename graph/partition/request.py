@@ -7,6 +7,7 @@ from typing import Literal
 
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
+from partita.graph.quantisation.calibration import UNCALIBRATED, Calibration, Precision
 from partita.support.errors import NodesRejected, PlanError, listing, suggestion
 
 Objective = Literal["throughput", "latency", "priority"]
@@ -50,12 +51,22 @@ class Request:
     kept: Kept | None = None
     rewrites: bool = True
     """Whether real devices may be given faster forms of their nodes."""
+    background_s: Mapping[str, float] = field(default_factory=dict)
+    """Other work for each batch of this plan, by device name and "host", as `Plan.loads_s` counts it."""
+    precisions: Mapping[str, Mapping[str, Precision]] = field(default_factory=dict)
+    """What each node is to be computed in if it goes to a device: by device name, then node name."""
+    calibration: Calibration = UNCALIBRATED
 
     @property
     def all_devices(self) -> tuple[Device, ...]:
         return (*self.devices, self.fallback) if self.fallback else self.devices
 
     def without(self, rejected: NodesRejected) -> "Request":
+        """Nodes that were rejected in a chosen precision first go back to the device's usual one."""
+        chosen = self.precisions.get(rejected.device, {})
+        if narrow := chosen.keys() & set(rejected.nodes):
+            left = {node: precision for node, precision in chosen.items() if node not in narrow}
+            return replace(self, precisions={**self.precisions, rejected.device: left})
         more = {(rejected.device, node): rejected.reason for node in rejected.nodes}
         return replace(self, exclusions={**self.exclusions, **more})
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from partita.graph.ir import Graph, Node
 from partita.graph.passes.keep_channels_last import keep_channels_last
+from partita.graph.quantisation.calibration import UNCALIBRATED, Calibration, Precision
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,19 @@ class Format:
 
     layout: Literal["NCHW", "NHWC"] = "NCHW"
     """NCHW stands for the model's own order, at any rank. NHWC is for 4-D values only."""
-    precision: Literal["fp32", "fp16"] = "fp32"
+    precision: Precision = "fp32"
     memory: str = "host"
     """"host", or the name of the device that holds the value."""
+    scale: float | None = None
+    """For int8, which is symmetric: what one step stands for."""
+
+    @property
+    def encoding(self) -> str:
+        """The precision, with its scale if it has one."""
+        return self.precision if self.scale is None else f"{self.precision}*{self.scale:.9g}"
 
     def __str__(self) -> str:
-        return f"{self.precision} {self.layout} on {self.memory}"
+        return f"{self.encoding} {self.layout} on {self.memory}"
 
 
 HOST = Format()
@@ -32,6 +40,8 @@ class Group:
 
     nodes: tuple[Node, ...]
     cost_s: float
+    precision: Precision = "fp32"
+    """What the device computes them in."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -59,6 +69,8 @@ class Segment:
     """The outputs that a later segment reads on the device."""
     only_kept: frozenset[str] = field(default=frozenset(), repr=False)
     """Those among them that the host does not need."""
+    calibration: Calibration = field(default=UNCALIBRATED, repr=False)
+    """The whole model's, for the groups that are in int8."""
 
     @property
     def device(self) -> str:
@@ -85,6 +97,11 @@ class Segment:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         return tuple(node for group in self.groups for node in group.nodes)
+
+    @cached_property
+    def precisions(self) -> Mapping[str, Precision]:
+        """By node name. A segment may mix them."""
+        return {name: group.precision for group in self.groups for name in group.names}
 
     @cached_property
     def graph(self) -> Graph:

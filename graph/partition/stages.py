@@ -83,7 +83,7 @@ def make_stages(graph: Graph, segments: Sequence[Segment], devices: Mapping[str,
             name, target, chain = *copy, [steps[copy]]
             while (source := (name, chain[0].source)) in steps and source not in ends:
                 chain.insert(0, steps[source])
-            add(Stage(f"{name} to {target.precision} {target.layout}", device, (source,), (copy,), (*chain,)))
+            add(Stage(f"{name} to {target.encoding} {target.layout}", device, (source,), (copy,), (*chain,)))
 
     def add(stage: Stage) -> None:
         for copy in stage.reads:

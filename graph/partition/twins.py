@@ -14,7 +14,7 @@ def find_twins(request: Request, offers: Mapping[str, Offer]) -> dict[str, tuple
     candidates = [device for device in request.devices if device.twin_key is not None]
     for device in candidates if len(candidates) > 1 else ():
         excluded = frozenset(node for name, node in request.exclusions if name == device.name)
-        groups = tuple(group.nodes for group in offers[device.name].groups)
+        groups = tuple((group.nodes, group.precision) for group in offers[device.name].groups)
         costs = None if offers[device.name].measured else tuple(g.cost_s for g in offers[device.name].groups)
         kind = type(device), device.twin_key, device.lanes, device.launch_s, excluded, groups, costs
         kinds.setdefault(kind, []).append(device.name)

@@ -27,10 +27,16 @@ class Estimates(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, space: Space, host: Host, twins: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self,
+        space: Space,
+        host: Host,
+        twins: Mapping[str, Sequence[str]],
+        background_s: Mapping[str, float] | None = None,
+    ) -> None:
         """A device's work is shared out over its `twins`, if it has any."""
         self.space, self.crossings, devices = space, Crossings(space.options), space.options.devices
-        self.resources = Resources(devices, host, twins)
+        self.resources = Resources(devices, host, twins, background_s)
         self._keeps = np.array([*(keeps_values(d, twins.get(d.name, [d.name])) for d in devices), False])
         self.launch_s = np.array([device.launch_s for device in devices])
         edges = self.crossings

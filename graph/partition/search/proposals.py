@@ -49,7 +49,7 @@ def propose(
 ) -> Iterator[Proposal]:
     """The best first. An `effort` below 1 cuts the search short."""
     space = Space(options)
-    estimator = Estimator(space, request.host, twins)
+    estimator = Estimator(space, request.host, twins, request.background_s)
     hopeful = _Judge(request, estimator, hopeful=True)
     most = max(2, int(effort * _ENUMERATION_WORK) // space.size)
     if options.ways(most)[0] < most:

@@ -1,0 +1,1 @@
+"""Narrow precisions: the ranges of values, and graphs with and without their quantisation."""
