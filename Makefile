@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tracker brings a build of OpenCV that needs libGL, which a bare server lacks.
+HEADLESS := $(BIN)/python -c "import cv2" 2>/dev/null || { $(BIN)/python -m pip uninstall --quiet --yes opencv-python \
+	&& $(BIN)/python -m pip install --quiet --force-reinstall --no-deps opencv-python-headless; }
 
 .PHONY: demo test test-slow lint
 
@@ -24,9 +27,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[view]"
+	$(BIN)/python -m pip install --quiet --editable ".[track,view]"
+	$(HEADLESS)
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(HEADLESS)
 	touch $@ $(VENV)/.core

@@ -25,6 +25,10 @@ class Span:
     phase: Phase
     start_s: float
     end_s: float
+    step: str = ""
+    """The pipeline's step. Empty for a model alone."""
+    frames: tuple[tuple[int, int], ...] = ()
+    """On the host's spans of a video job: the stream and the frame's index, for each row of the batch."""
 
 
 Trace: TypeAlias = Callable[[Span], object]

@@ -19,7 +19,7 @@ def private_cache(tmp_path_factory):
     """No test sees what an earlier run cached. Only the toolchains are shared, since they are large."""
     folder, toolchains = tmp_path_factory.mktemp("cache"), cache_folder("")
     for path in toolchains.glob("*"):
-        if path.name not in ("bmodels", "costs", "paddle-models"):
+        if path.name not in ("bmodels", "costs", "paddle-models", "verdicts"):
             (folder / path.name).symlink_to(path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PARTITA_CACHE_DIR", str(folder))

@@ -18,12 +18,14 @@ class Kind(StrEnum):
     BMODELS = "bmodels"
     COSTS = "costs"
     PADDLE_MODELS = "paddle-models"
+    VERDICTS = "verdicts"
 
 
 _HOLDS = {
     Kind.BMODELS: "segments compiled for BM chips",
     Kind.COSTS: "measured CPU costs",
     Kind.PADDLE_MODELS: "Paddle models converted to ONNX",
+    Kind.VERDICTS: "checks of other runtimes' segments against the CPU",
 }
 
 
