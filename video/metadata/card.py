@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from partita.video.transforms.preprocess import Normalisation
+
+_Side = Annotated[int, Meta(ge=1, le=16384)]
+# Not a tuple of two: msgspec 0.23 crashes on its union with a bounded number.
+Size = Annotated[list[_Side], Meta(min_length=2, max_length=2)] | _Side
+"""As exporters write it: one side, or both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,3 +37,7 @@ class Card:
 
 
 NO_CARD = Card()
+
+
+def pair(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

@@ -4,22 +4,20 @@ import logging
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from partita.graph.ir import Graph
 from partita.support.errors import PartitaError, brief
 from partita.support.text_files import read_text
-from partita.video.metadata.card import NO_CARD, Card
+from partita.video.metadata.card import NO_CARD, Card, Size, pair
 from partita.video.transforms.preprocess import Normalisation
 
 _FILE_NAMES = ("inference.yml", "infer_cfg.yml")
 _LARGEST_FILE_BYTES = 2**21
 _TASKS = {"CTCLabelDecode": "ctc", "DBPostProcess": "text"}
-_Side = Annotated[int, Meta(ge=1, le=16384)]
-_Size = tuple[_Side, _Side] | _Side
 _Levels = tuple[float, float, float]
 _log = logging.getLogger("partita")
 
@@ -27,8 +25,8 @@ _log = logging.getLogger("partita")
 class _Step(Struct):
     """The keys that we read of any step of pre-processing."""
 
-    target_size: _Size | None = None
-    size: _Size | None = None
+    target_size: Size | None = None
+    size: Size | None = None
     keep_ratio: bool = False
     stride: int = 1
     mean: _Levels = (0, 0, 0)
@@ -112,17 +110,17 @@ def _card_of(file: _File) -> Card:
         bgr=decode.img_mode == "BGR" if decode else None,
     )
     if (crop := step("CropImage")) and crop.size:
-        return replace(card, size=_pair(crop.size), resize="crop")
+        return replace(card, size=pair(crop.size), resize="crop")
     if (resize := step("ResizeImage")) and resize.size:
-        return replace(card, size=_pair(resize.size), resize="stretch")
+        return replace(card, size=pair(resize.size), resize="stretch")
     if not (resize := step("Resize")) or not resize.target_size:
         return card
     if not resize.keep_ratio:
-        return replace(card, size=_pair(resize.target_size)[::-1], resize="stretch")
+        return replace(card, size=pair(resize.target_size)[::-1], resize="stretch")
     if (pad := step("Pad")) and pad.size:
-        return replace(card, size=_pair(pad.size)[::-1], resize="corner")
+        return replace(card, size=pair(pad.size)[::-1], resize="corner")
     stride = max(1, (step("PadStride") or _Step()).stride)
-    short, long = sorted(math.ceil(side / stride) * stride for side in _pair(resize.target_size))
+    short, long = sorted(math.ceil(side / stride) * stride for side in pair(resize.target_size))
     mean = card.normalisation.mean if card.normalisation else (0,)  # it pads with zeros, after normalising
     return replace(card, size=(long, short), resize="corner", bar_level=sum(mean) / len(mean))
 
@@ -136,7 +134,3 @@ def _normalisation(step: _Step) -> Normalisation:
     if not all(std) or not all(map(math.isfinite, (full, *mean, *std))):
         raise ValueError("its mean and std must be finite, and its std other than 0")
     return Normalisation([x * full for x in mean], [x * full for x in std])
-
-
-def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size

@@ -11,13 +11,12 @@ from msgspec import Meta
 
 from partita.support.declared import Count
 from partita.support.errors import brief
-from partita.video.metadata.card import Card
+from partita.video.metadata.card import Card, Size, pair
 from partita.video.transforms.preprocess import UNIT_RANGE
 
 _LONGEST_VALUE = 2**21  # characters; ImageNet-21k's names take a quarter of it
 _TASKS = {"detect": "yolov8", "pose": "pose", "obb": "obb", "segment": "segment", "classify": "classify"}
 _ClassNumber = Annotated[int, Meta(ge=0, lt=100_000)]
-_Side = Annotated[int, Meta(ge=1, le=16384)]
 _log = logging.getLogger("partita")
 
 
@@ -25,7 +24,7 @@ def read_card(metadata: Mapping[str, str]) -> Card:
     names = _literal(metadata, "names", dict[_ClassNumber, str | int] | list[str | int]) or []
     if isinstance(names, dict):
         names = [names.get(number, number) for number in range(max(names) + 1)]
-    size = _literal(metadata, "imgsz", tuple[_Side, _Side] | _Side)
+    size = _literal(metadata, "imgsz", Size)
     task = _TASKS.get(metadata.get("task", ""))
     maker = metadata.get("head", "") + metadata.get("description", "")
     if task == "yolov8" and re.search("rt-?detr", maker, re.IGNORECASE):
@@ -36,7 +35,7 @@ def read_card(metadata: Mapping[str, str]) -> Card:
     return Card(
         task=task,
         labels=list(map(str, names)),
-        size=(size, size) if isinstance(size, int) else size and size[::-1],
+        size=pair(size)[::-1] if size else None,
         resize="crop" if is_classifier else None,
         normalisation=UNIT_RANGE if is_classifier else None,
         keypoints=_literal(metadata, "kpt_shape", tuple[Count, Literal[2, 3]]),
