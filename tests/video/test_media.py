@@ -30,7 +30,7 @@ def middles(rgb, rows=2, columns=3):
 def encode(path, frames, codec="libx264", rate=25, *, options=None, **tags):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options=options or {})
-        stream.width, stream.height = frames[0].width, frames[0].height
+        stream.codec_context.width, stream.codec_context.height = frames[0].width, frames[0].height
         for key, value in tags.items():
             setattr(stream.codec_context, key, value)
         for index, frame in enumerate(frames):

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 import threading
 import time
 from collections.abc import Generator
@@ -111,11 +112,15 @@ class Camera(Video):
             )
         except av.FFmpegError as error:
             reason, may_be_tls = cause(error), error.errno == errno.EIO
+            if isinstance(error, av.InvalidDataError) and re.match(r"https:.*\.m3u8", address):
+                reason += ". From version 19, PyAV may find no authorities for a playlist's segments"
         except ValueError:
             reason = "this build of PyAV cannot read it"
         else:
             sized = (container.size or 0) > 0 and container.format.name not in _PLAYLISTS
             self.live = is_device or not (sized or (container.duration or 0) > 0)
+            if container.format.name in _PLAYLISTS and address.startswith("https") and self._last is None:
+                _log.warning("%s is a playlist. Its segments' certificates may go unverified.", self.name)
             return Clip(container, self.name, timeout_s)
         # Outside the handler, or the error would carry FFmpeg's along, and with it the password.
         if may_be_tls:
