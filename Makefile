@@ -26,12 +26,12 @@ $(BIN)/python:
 	@$(PYTHON) -c "import sys; exit(sys.version_info < (3, 11) and 'Partita needs Python 3.11 or later. Try: make PYTHON=python3.11')"
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
+$(VENV)/.core: pyproject.toml devices/cpu/kernels.c | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[track,view]"
 	$(HEADLESS)
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
+$(VENV)/.dev: pyproject.toml devices/cpu/kernels.c | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	$(HEADLESS)
 	touch $@ $(VENV)/.core

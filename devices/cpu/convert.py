@@ -1,11 +1,15 @@
 """Changing a tensor's layout and precision on the host.
 
-This goes through onnxruntime, whose Cast and Transpose are several times as fast as numpy's.
+The C extension does both in one pass. An install without a compiler lacks it, and gets the same bits from
+two passes: through onnxruntime, whose Cast and Transpose are several times as fast as numpy's.
 """
 
+import math
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 
 from partita.graph.builder import GraphBuilder
@@ -14,20 +18,98 @@ from partita.graph.ir import Array
 from partita.graph.partition.segment import Format
 from partita.graph.passes.keep_channels_last import TO_NCHW, TO_NHWC
 
-_ELEMENT_TYPES = {"fp32": onnx.TensorProto.FLOAT, "fp16": onnx.TensorProto.FLOAT16}
+try:
+    from partita.devices.cpu import kernels
+
+    HAS_KERNELS = True
+except ImportError:
+    HAS_KERNELS = False
+
+Converter: TypeAlias = Callable[[Array], Array]
+
+# In the order of the extension's own numbers.
+_ELEMENT_TYPES = {
+    "fp32": onnx.TensorProto.FLOAT,
+    "fp16": onnx.TensorProto.FLOAT16,
+    "bf16": onnx.TensorProto.BFLOAT16,
+    "int8": onnx.TensorProto.INT8,
+}
+_DTYPES = {name: onnx.helper.tensor_dtype_to_np_dtype(kind) for name, kind in _ELEMENT_TYPES.items()}
+_NUMBERS = {name: number for number, name in enumerate(_ELEMENT_TYPES)}
 _PERMUTATION_TO = {"NHWC": TO_NHWC, "NCHW": TO_NCHW}
 
 
-@cache
-def converter(source: Format, target: Format) -> Callable[[Array], Array]:
+def described() -> str:
+    """Which way conversions go, for `partita devices`."""
+    if HAS_KERNELS:
+        return f"conversions in C ({kernels.instructions()})"
+    return "conversions in two passes, since no C compiler was found when Partita was installed"
+
+
+def converter(source: Format, target: Format) -> Converter:
     """A function that makes both changes in one call, for tensors of any shape."""
-    b = GraphBuilder()
-    x = result = b.input("x", None, onnx.helper.tensor_dtype_to_np_dtype(_ELEMENT_TYPES[source.precision]))
-    if (source.precision, target.precision) == ("fp32", "fp16"):
-        result = b.op("Cast", result, to=_ELEMENT_TYPES["fp16"])
+    return partial(in_one_pass if HAS_KERNELS else in_two_passes, source, target)
+
+
+def in_one_pass(source: Format, target: Format, array: Array, *, portable: bool = False) -> Array:
+    array = np.asarray(array, _DTYPES[source.precision], order="C")
+    shape, matrices = array.shape, (1, 1, array.size)
     if source.layout != target.layout:
-        result = b.op("Transpose", result, perm=_PERMUTATION_TO[target.layout])
-    if (source.precision, target.precision) == ("fp16", "fp32"):
-        result = b.op("Cast", result, to=_ELEMENT_TYPES["fp32"])
+        cut = 2 if target.layout == "NHWC" else 3
+        matrices = shape[0], math.prod(shape[1:cut]), math.prod(shape[cut:])
+        shape = (shape[0], *shape[cut:], *shape[1:cut])
+    result = np.empty(shape, _DTYPES[target.precision])
+    types = _NUMBERS[source.precision], _NUMBERS[target.precision]
+    kernels.convert(array, result, types, (_scale(source), _scale(target)), matrices, portable)
+    return result
+
+
+def in_two_passes(source: Format, target: Format, array: Array) -> Array:
+    """The layout changes while the value is narrow, to move fewer bytes."""
+    narrows = _DTYPES[target.precision].itemsize < _DTYPES[source.precision].itemsize
+    if narrows:
+        array = _cast(source, target, array)
+    if source.layout != target.layout:
+        bits = np.dtype(f"u{array.itemsize}")
+        array = _op("Transpose", bits, perm=_PERMUTATION_TO[target.layout])(array.view(bits)).view(
+            array.dtype
+        )
+    return array if narrows else _cast(source, target, array)
+
+
+def look_up(pixels: Array, tables: Array, target: Array) -> None:
+    """Write `tables[channel, level]` for each of the uint8 `pixels`, which normalises and casts in one pass.
+
+    Both arrays are height x width x channels, with any strides. So `target` may be a view of planes.
+    """
+    if HAS_KERNELS:
+        kernels.look_up(pixels, target, np.ascontiguousarray(tables, target.dtype))
+    else:
+        for channel, table in enumerate(tables):
+            target[..., channel] = table.take(pixels[..., channel])
+
+
+def _scale(stored: Format) -> float:
+    return getattr(stored, "scale", None) or 1.0
+
+
+def _cast(source: Format, target: Format, array: Array) -> Array:
+    if (source.precision, _scale(source)) == (target.precision, _scale(target)):
+        return array
+    if {source.precision, target.precision} == {"fp32", "fp16"}:
+        return _op("Cast", array.dtype, to=_ELEMENT_TYPES[target.precision])(array)
+    with np.errstate(over="ignore", invalid="ignore"):
+        wide = array.astype(np.float32)
+        if source.precision == "int8":
+            wide *= np.float32(_scale(source))
+        if target.precision == "int8":
+            wide = np.nan_to_num(np.rint(wide / np.float32(_scale(target)))).clip(-128, 127)
+        return np.asarray(wide, _DTYPES[target.precision])
+
+
+@lru_cache
+def _op(op: str, dtype: np.dtype[Any], **attributes: Any) -> Converter:
+    b = GraphBuilder()
+    result = b.op(op, x := b.input("x", None, dtype), **attributes)
     session = Session(b.build(result), optimise=False)
     return lambda array: session.run({x: array})[result]
