@@ -17,6 +17,7 @@ import onnx
 from partita.graph.export import with_shapes_hidden, with_weights_apart
 from partita.graph.ir import Array, Graph, Value
 from partita.support.errors import ModelError, brief
+from partita.support.mapping import reading
 
 _PROFILED_RUNS, _MOST_PROFILED_RUNS = 3, 8
 _FATAL_ONLY = 4  # onnxruntime logs each error that it also raises
@@ -45,7 +46,8 @@ class Session:
         """A provider other than the CPU's must take every node."""
         self._outputs, self._profile_in, self._provider = list(graph.outputs), profile_in, provider
         try:
-            self._open(graph, threads, optimise)
+            with reading(graph.constants.values()):
+                self._open(graph, threads, optimise)
         except ModelError as error:
             if "InferenceError" not in str(error.__cause__):
                 raise

@@ -7,12 +7,12 @@ import onnx
 from partita.graph.ir import Array, Graph
 from partita.graph.passes.forget_body_shapes import forget_body_shapes
 
-_MOST_INLINE_BYTES = 1 << 30
+_MOST_INLINE_BYTES = 4 << 20  # each inline byte is copied four times on its way into the runtime
 _SMALLEST_APART_BYTES = 1 << 16
 
 
 def with_weights_apart(graph: Graph) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """A model that protobuf can hold, and the weights that were marked as external to make it so."""
+    """The model, and the large weights that it marks as external instead of holding them."""
     if sum(array.nbytes for array in graph.constants.values()) <= _MOST_INLINE_BYTES:
         return graph.to_onnx(), {}
     apart = {

@@ -1,7 +1,7 @@
 """Reading an ONNX or Paddle model into a graph."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +10,9 @@ import onnx
 from partita.graph.importing import paddle
 from partita.graph.importing.digest import model_digest
 from partita.graph.importing.functions import inlined_nodes
-from partita.graph.importing.onnx_files import external_tensors, read_onnx
+from partita.graph.importing.onnx_files import ModelFile, external_tensors, read_onnx
 from partita.graph.importing.weights import constant_of, initializers
-from partita.graph.ir import Graph, Node, Value, bodies, sort_nodes, unique_name
+from partita.graph.ir import Array, Graph, Node, Value, bodies, sort_nodes, unique_name
 from partita.graph.passes.bind_shapes import Shapes, bind_shapes
 from partita.support.errors import ModelError, brief
 
@@ -24,38 +24,39 @@ def load(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None 
     `shapes` replaces the declared shapes of the inputs that it names, fixed sizes included.
     """
     if isinstance(model, onnx.ModelProto):
-        proto, name, files = model, model.graph.name or "model", list[Path]()
+        stored, name = ModelFile(model, []), model.graph.name or "model"
         if tensor := next(external_tensors(model), None):
             raise ModelError(
                 f"The model {name!r} keeps the weights {tensor.name!r} in another file, which was not read. "
                 "Give the model's path instead."
             )
     elif isinstance(model, str | os.PathLike):
-        proto, name, files = _read(Path(model))
+        stored, name = _read(Path(model))
     else:
         raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
-    if not proto.graph.output or not proto.opset_import:
+    if not stored.proto.graph.output or not stored.proto.opset_import:
         raise ModelError(f"The model {name!r} is empty or cut short: it has no outputs or no opset.")
     try:
-        graph = _convert(proto, name)
+        graph = _convert(stored.proto, stored.weights, name)
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise ModelError(f"The model {name!r} is corrupt: {brief(error)}. Export it again.") from error
-    return bind_shapes(replace(graph, files=tuple(path.absolute() for path in files)), shapes or {})
+    return bind_shapes(replace(graph, files=tuple(path.absolute() for path in stored.files)), shapes or {})
 
 
-def _read(path: Path) -> tuple[onnx.ModelProto, str, list[Path]]:
+def _read(path: Path) -> tuple[ModelFile, str]:
     try:
         if program := paddle.find_program(path):
-            return paddle.read_paddle(program), paddle.model_name(program), paddle.model_files(program)
-        proto, files = read_onnx(path)
-        return proto, path.stem, files
+            return ModelFile(paddle.read_paddle(program), paddle.model_files(program)), paddle.model_name(
+                program
+            )
+        return read_onnx(path), path.stem
     except OSError as error:
         raise ModelError(f"Cannot read the model {path}: {brief(error)}") from error
 
 
-def _convert(model: onnx.ModelProto, name: str) -> Graph:
+def _convert(model: onnx.ModelProto, apart: Mapping[int, Array], name: str) -> Graph:
     body = model.graph
-    constants, protos = initializers(body), []
+    constants, protos = initializers(body, apart), []
     digest = model_digest(model, constants)
     for proto in inlined_nodes(model, name):
         if (array := constant_of(proto)) is None:

@@ -11,6 +11,11 @@ import platformdirs
 
 from partita.support.errors import OutputError
 
+CACHE_KINDS = ("bmodels", "costs", "paddle-models")
+"""The folders of the cache that fill by themselves. Toolchains lie beside them, and are never trimmed."""
+_CACHE_MB = 2000  # for each kind
+_BLOCK_BYTES = 4096  # what even a small file takes
+
 
 def cache_folder(name: str) -> Path:
     """Where one kind of cached thing is kept. The folder may not exist yet."""
@@ -18,9 +23,31 @@ def cache_folder(name: str) -> Path:
     return Path(root).absolute() / name
 
 
+def trim_cache(folder: Path, keep: Path) -> None:
+    """Remove the files that were used longest ago, until the folder is within its limit. `keep` stays."""
+    text = os.environ.get("PARTITA_CACHE_MB") or str(_CACHE_MB)
+    if not text.strip().isdecimal():
+        raise OutputError(f"PARTITA_CACHE_MB must be a whole number of megabytes, not {text!r}.")
+    found = []
+    for path in folder.glob("[!.]*"):
+        with contextlib.suppress(OSError):  # another process may be trimming too
+            if path.is_file() and path.suffix != ".lock":
+                status = path.stat()
+                found.append((max(status.st_atime, status.st_mtime), max(status.st_size, _BLOCK_BYTES), path))
+    excess = sum(size for _, size, _ in found) - int(text) * 1_000_000
+    for _, size, path in sorted(found):
+        if excess > 0 and path != keep:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            excess -= size
+
+
 @contextlib.contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """A scratch file, which takes the place of `path` if the block ends well and has not removed it."""
+    """A scratch file, which takes the place of `path` if the block ends well and has not removed it.
+
+    A file that goes into the cache makes room for itself there.
+    """
     if (url := re.match(r"(\w{2,}:)/", str(path))) and not Path(url[1]).is_dir():  # it may hold a password
         raise OutputError(f"Cannot write to an address that starts with {url[1]}//. Give a file's name.")
     target = path.resolve()
@@ -35,6 +62,8 @@ def written_whole(path: Path) -> Iterator[Path]:
         if scratch.exists():
             with writing(path):
                 scratch.replace(target)
+            if path.parent.name in CACHE_KINDS and path.parent == cache_folder(path.parent.name):
+                trim_cache(path.parent, path)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from partita.graph.ir import Array
+from partita.support.mapping import mapping_of
 
 
 def model_digest(model: onnx.ModelProto, weights: Mapping[str, Array]) -> str:
@@ -18,4 +19,6 @@ def model_digest(model: onnx.ModelProto, weights: Mapping[str, Array]) -> str:
         digest.update(repr((name, array.dtype.name, array.shape)).encode())
         is_text = array.dtype == object
         digest.update(repr(array.tolist()).encode() if is_text else array.ravel().view(np.uint8).data)
+        if mapped := mapping_of(array):
+            mapped.release_pages()
     return digest.hexdigest()

@@ -17,9 +17,13 @@ _PLAIN_FORMS: Mapping[str, DTypeLike] = {
 }
 
 
-def initializers(graph: onnx.GraphProto) -> dict[str, Array]:
+def initializers(graph: onnx.GraphProto, apart: Mapping[int, Array]) -> dict[str, Array]:
+    """`apart` has those that were read by themselves, by position."""
     sparse = {tensor.values.name: _from_sparse(tensor) for tensor in graph.sparse_initializer}
-    return sparse | {tensor.name: _from_dense(tensor) for tensor in graph.initializer}
+    return sparse | {
+        tensor.name: apart[position] if position in apart else _from_dense(tensor)
+        for position, tensor in enumerate(graph.initializer)
+    }
 
 
 def constant_of(node: onnx.NodeProto) -> Array | None:
