@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from partita.devices.cpu.convert import converter
@@ -19,6 +19,7 @@ from partita.scheduler.routes import Call, Replica, Route
 from partita.scheduler.supervision import wait
 from partita.support.errors import PartitaError, brief
 
+_VALUES_ALIVE = 4
 _log = logging.getLogger("partita")
 
 
@@ -33,9 +34,20 @@ class CompiledPlan:
     route: Route
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.is_open = plan, plan.graph.input_shapes is None
         self._builds: list[_Build] = []
         self._is_closed = False
+
+    @cached_property
+    def nbytes(self) -> int:
+        """About what it holds: for each replica, its weights and room for its largest values."""
+        total = 0
+        for segment in self.plan.segments:
+            graph = segment.graph
+            sizes = [value.nbytes for name, value in graph.values.items() if name not in graph.constants]
+            weights = sum(array.nbytes for array in graph.constants.values())
+            total += len(segment.replicas) * (weights + _VALUES_ALIVE * max(sizes, default=0))
+        return total
 
     async def build(self, lease_of: Callable[[Device], Lease], *, traced: bool) -> None:
         """The devices compile side by side. After an error or a cancellation, what was built is freed."""
@@ -90,8 +102,9 @@ class CompiledPlan:
             Call("collect", build.lease.host, executable.collect),
         ]
         # A phase that only passes the batch on is not worth a trip to its lane, unless it is traced.
-        # But finishing a batch takes long enough to be kept off the device's lane.
-        finishes = not segment.outputs.keys().isdisjoint(self.plan.graph.outputs)
+        # But finishing a batch is kept off a device's lane, unless that would take the same cores anyway.
+        is_last = not segment.outputs.keys().isdisjoint(self.plan.graph.outputs)
+        finishes = is_last and not build.lease.device.shares_host
         return Replica(
             device, [x for x in calls if traced or not _passes_on(x) or (finishes and x.phase == "collect")]
         )

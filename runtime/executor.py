@@ -112,7 +112,7 @@ class Executor:
     def _report(self, flight: _Flight, compiled: CompiledPlan, outcome: Outcome) -> None:
         if not isinstance(outcome, BaseException):
             self._land(flight, compiled.outputs(outcome))
-        elif self._policy.can_cure(error := blamed_on_batch(outcome, flight.inputs)):
+        elif self._policy.can_cure(error := blamed_on_batch(outcome, flight.inputs)) or compiled.is_open:
             flight.setback = compiled, error
             self._held.post(flight)
         else:

@@ -59,27 +59,28 @@ class Replanner:
         self._terms, self._graph = Terms(plan.request), plan.graph
 
     async def compile_first(self) -> None:
-        """Unless it waits for the first batch's shapes."""
-        if (shapes := self._first.graph.input_shapes) is not None:
-            self._install(shapes, *await self._compile(self._first, self._terms))
+        """Unless it has to wait for the first batch's shapes."""
+        if self._first.graph.input_shapes is not None:
+            self._install(*await self._compile(self._first, self._terms))
+        else:
+            await self._compile_open()
 
     async def compile_for(self, shapes: InputShapes) -> None:
-        if self._cache.peek(shapes):
+        if self._cache.peek(shapes) or await self._compile_open():
             return
-        described = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes)
-        try:
-            graph = await result_of(
-                self._lane.call(partial(bind_shapes, self._terms.whole.graph, dict(shapes)))
-            )
-        except ModelError as error:
-            raise InputError(f"The model cannot take the shapes {described}. {error}") from error
-        _log.log(logging.WARNING if self._cache else logging.INFO, "Planning for the shapes %s.", described)
-        terms = self._terms
-        self._install(shapes, *await self._compile(await self._plan(terms, graph), terms))
+        graph, terms = await self._bound(shapes), self._terms
+        level = logging.WARNING if self._cache else logging.INFO
+        _log.log(level, "Planning for the shapes %s.", _described(shapes))
+        self._install(*await self._compile(await self._plan(terms, graph), terms))
 
     async def replace(self, shapes: InputShapes, failed: CompiledPlan, error: BaseException) -> None:
+        """Raises the error, or a better one, if no other plan will do."""
+        if failed.is_open:
+            await self._bound(shapes)  # which nothing has checked yet
+        if not self._policy.can_cure(error):
+            raise error
         if self._cache.peek(shapes) is failed:  # otherwise an earlier batch has had it replaced
-            self._install(shapes, *await self._compile(*await self._around(error, failed.plan, self._terms)))
+            self._install(*await self._compile(*await self._around(error, failed.plan, self._terms)))
 
     async def bring_back(
         self, name: str, changing: anyio.Lock, trial: Callable[[CompiledPlan], Awaitable[object]]
@@ -89,7 +90,7 @@ class Replanner:
         Batches go on meanwhile, and `changing` is held only to switch them over.
         """
         before, graph = self._terms, self._graph
-        if self._leases.is_hung(name) or (shapes := graph.input_shapes) is None:
+        if self._leases.is_hung(name) or graph.input_shapes is None:
             return False
         terms = replace(before, out=tuple(other for other in before.out if other != name))
         compiled, terms = await self._compile(await self._plan(terms, graph), terms, may_take_out=False)
@@ -97,13 +98,30 @@ class Replanner:
             await trial(compiled)
             async with changing:
                 if is_current := self._terms is before:
-                    self._install(shapes, compiled, terms, alone=True)
+                    self._install(compiled, terms, alone=True)
         except BaseException:
             compiled.close()
             raise
         if not is_current:
             compiled.close()
         return is_current
+
+    async def _compile_open(self) -> bool:
+        """Compile once for all shapes, if the devices allow it."""
+        terms = self._terms
+        if terms.out or (request := _with_open_shapes(terms.request)) is None:
+            return False
+        plan = await result_of(self._lane.call(partial(make_plan, request, request.graph)))
+        self._install(*await self._compile(plan, terms))
+        return True
+
+    async def _bound(self, shapes: InputShapes) -> Graph:
+        try:
+            return await result_of(
+                self._lane.call(partial(bind_shapes, self._terms.whole.graph, dict(shapes)))
+            )
+        except ModelError as error:
+            raise InputError(f"The model cannot take the shapes {_described(shapes)}. {error}") from error
 
     async def _compile(
         self, plan: Plan, terms: Terms, *, may_take_out: bool = True
@@ -117,10 +135,11 @@ class Replanner:
                     raise
                 plan, terms = await self._around(error, plan, terms)
 
-    def _install(
-        self, shapes: InputShapes, compiled: CompiledPlan, terms: Terms, *, alone: bool = False
-    ) -> None:
-        self._cache.put(shapes, compiled, lambda x: alone or not x.plan.devices.keys().isdisjoint(terms.out))
+    def _install(self, compiled: CompiledPlan, terms: Terms, *, alone: bool = False) -> None:
+        def is_stale(other: CompiledPlan) -> bool:
+            return alone or not other.plan.devices.keys().isdisjoint(terms.out)
+
+        self._cache.put(compiled.plan.graph.input_shapes, compiled, is_stale)
         self._terms, self._graph = terms, compiled.plan.graph
         self._on_plan(compiled.plan, terms.out)
 
@@ -145,3 +164,19 @@ class Replanner:
         homes = " and ".join(sorted({plan.placement[name] for name in error.nodes if name in plan.placement}))
         _log.warning("%s. Planned again, with that on %s.", error, homes)
         return plan, terms
+
+
+def _described(shapes: InputShapes) -> str:
+    return ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes)
+
+
+def _with_open_shapes(request: Request) -> Request | None:
+    """The request for one device that takes open shapes, if the others would only share its cores."""
+    for device in request.devices if request.graph.input_shapes is None else ():
+        opened = device.for_open_shapes(soonest=request.objective == "latency" or bool(request.max_latency_s))
+        others = [other for other in request.devices if other is not device]
+        is_first = request.objective != "priority" or device is request.devices[0]
+        shares = all(device.shares_host and other.shares_host for other in others)
+        if opened and is_first and shares and set(request.pins.values()) <= {device.name}:
+            return replace(request, devices=(opened,), max_latency_s=None, kept=None)
+    return None

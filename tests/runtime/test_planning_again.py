@@ -3,6 +3,7 @@ import pytest
 
 import partita
 from partita.devices import NodesRejected
+from partita.devices.cpu.device import CpuDevice
 from tests.support.graphs import chain, parse, weights
 from tests.support.oracle import assert_matches, reference, run_and_compare
 from tests.support.probe import Probe, batch
@@ -67,13 +68,30 @@ def test_open_sizes_are_settled_by_the_batches_that_come(pin, caplog):
     assert caplog.messages == ["Planning for the shapes x=2x3x8x4."]
 
 
-def test_old_shapes_are_closed():
+@pytest.mark.parametrize(("budget", "kept"), [(1 << 30, 39), (16 * (39 + 38 + 37 + 36), 4), (0, 2)])
+def test_compiled_shapes_are_kept_within_a_budget(budget, kept, monkeypatch):
+    monkeypatch.setattr("partita.runtime.plan_cache._BUDGET_BYTES", budget)
     device = Probe("a")
     with partita.Engine(partita.partition(partita.load(chain((1, "W"), "Abs")), [device])) as engine:
         widths = [outputs["n0"].shape[1] for outputs in engine.map(filled(1, (1, n)) for n in range(1, 40))]
         engine.run(filled(1, (1, 39)))
-        assert (widths, device.open) == (list(range(1, 40)), 8)
+        assert (widths, device.open) == (list(range(1, 40)), kept)
     assert device.open == 0
+
+
+@pytest.mark.parametrize("devices", [["cpu"], ["openvino:CPU", "cpu"]])
+@pytest.mark.parametrize("shape", [("N", 3, 5, 5), ("N", 3, "H", "W")])
+def test_the_cpu_compiles_once_for_all_shapes(devices, shape, monkeypatch):
+    model, compiled, compile = chain(shape, CONV, "Relu"), set(), CpuDevice.compile
+    monkeypatch.setattr(
+        CpuDevice, "compile", lambda self, segment: compiled.add(segment) or compile(self, segment)
+    )
+    batches = [filled(n, (n, 3, *[5 if shape[2] == 5 else 3 + n] * 2)) for n in range(1, 9)]
+    with partita.Engine(partita.partition(partita.load(model), devices)) as engine:
+        for inputs, outputs in zip(batches, engine.map(batches), strict=True):
+            assert_matches(outputs, reference(model, inputs))
+    assert [segment.graph.input_shapes for segment in compiled].count(None) == 1
+    assert len(compiled) <= 2  # an open batch size is planned as 1 at first
 
 
 def test_shapes_that_the_model_cannot_take():
