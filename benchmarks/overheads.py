@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import anyio
 import numpy as np
@@ -79,9 +78,7 @@ def scheduler(executable: type[Idle]) -> None:
 
 def conversion(source: Format, target: Format, given: np.ndarray, plain: np.ndarray) -> None:
     convert, what = converter(source, target), f"{source} to {target}, against a copy of the fp32 tensor"
-    compare(what, lambda: took_s(lambda: convert(given), 20), lambda: took_s(plain.copy, 20), 2.5)
-    cast = converter(source, replace(source, precision=target.precision))
-    compare("  Its cast alone", lambda: took_s(lambda: cast(given), 20), lambda: took_s(plain.copy, 20))
+    compare(what, lambda: took_s(lambda: convert(given), 20), lambda: took_s(plain.copy, 20), 1.5)
 
 
 if __name__ == "__main__":
