@@ -2,10 +2,10 @@
 
 python -m benchmarks.peers [MODEL...]
 
-All decode the same clip with PyAV, resize it with Pillow, normalise it alike and compute in fp32. The transformer
-gets seeded tokens instead, and "widths" is the text recogniser on twenty widths in turn. They take turns in each
-round, in rotating order, and a ratio is the median of the rounds' ratios. Loading and compiling are not timed.
-Each one's outputs are checked against the plain loop's.
+All decode the same clip with PyAV, resize it with Pillow, normalise it alike and compute in fp32. The
+transformer gets seeded tokens instead, and "widths" is the text recogniser on twenty widths in turn. They
+take turns in each round, in rotating order, and a ratio is the median of the rounds' ratios. Loading and
+compiling are not timed. Each one's outputs are checked against the plain loop's.
 """
 
 import contextlib

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from partita.devices.bm import toolchain
 from partita.devices.registry import open_device
-from partita.support.files import cache_folder
+from partita.support.files import CACHE_KINDS, cache_folder
 from tests.support.downloads import unavailable
 
 settings.register_profile(
@@ -19,7 +19,7 @@ def private_cache(tmp_path_factory):
     """No test sees what an earlier run cached. Only the toolchains are shared, since they are large."""
     folder, toolchains = tmp_path_factory.mktemp("cache"), cache_folder("")
     for path in toolchains.glob("*"):
-        if path.name not in ("bmodels", "costs", "paddle-models", "verdicts"):
+        if path.name not in CACHE_KINDS:
             (folder / path.name).symlink_to(path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PARTITA_CACHE_DIR", str(folder))

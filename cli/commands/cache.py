@@ -25,7 +25,7 @@ _HOLDS = {
     Kind.BMODELS: "segments compiled for BM chips",
     Kind.COSTS: "measured CPU costs",
     Kind.PADDLE_MODELS: "Paddle models converted to ONNX",
-    Kind.VERDICTS: "checks of other runtimes' segments against the CPU",
+    Kind.VERDICTS: "segments checked against the CPU",
 }
 
 

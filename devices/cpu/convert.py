@@ -90,7 +90,7 @@ def look_up(pixels: Array, tables: Array, target: Array) -> None:
 
 
 def _scale(stored: Format) -> float:
-    return getattr(stored, "scale", None) or 1.0
+    return stored.scale or 1.0
 
 
 def _cast(source: Format, target: Format, array: Array) -> Array:

@@ -27,7 +27,7 @@ def left(folder):
 
 
 def test_it_shows_each_kind_and_removes_nothing(cache, tmp_path):
-    rows = [line.split()[:4] for line in cache().stdout.splitlines()[-3:]]
+    rows = [line.split()[:4] for line in cache().stdout.splitlines()[-4:-1]]
     assert rows == [[kind, "1", "1.5", "kB"] for kind in ("bmodels", "costs", "paddle-models")]
     assert left(tmp_path) == FILES
 
