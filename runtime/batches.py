@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from partita.devices.cpu.convert import Unwritten
 from partita.graph.ir import Array, Graph, Value, format_shape
+from partita.graph.partition.segment import HOST
 from partita.support.errors import InputError, NodesRejected, brief, listing, suggestion
 
 Arrays: TypeAlias = dict[str, Array]
 
 
-class Handed(dict[str, Array]):
-    """A batch whose maker will not write to its arrays again, so that they need no copy."""
+class Handed(dict[str, Any]):
+    """A batch whose maker will not write to its arrays again, so they need no copy. Some may be Unwritten."""
 
 
 def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
@@ -47,7 +49,11 @@ def blamed_on_batch(error: BaseException, inputs: Arrays) -> BaseException:
     return error
 
 
-def _checked(value: Value, given: Array, copy: bool | None) -> Array:
+def _checked(value: Value, given: Any, copy: bool | None) -> Any:
+    if isinstance(given, Unwritten):
+        if value.is_float32 and value.admits(given.shape):
+            return given
+        given = given.stored_as(HOST)
     if value.dtype is None:
         return deepcopy(given) if copy else given  # a sequence or an optional, which onnxruntime checks
     try:

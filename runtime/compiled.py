@@ -7,10 +7,11 @@ from concurrent.futures import Future
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from partita.devices.cpu.convert import converter
+from partita.devices.cpu.convert import Unwritten, converter
 from partita.graph.ir import Array
 from partita.graph.partition.device import Device, Executable
 from partita.graph.partition.plan import Plan
+from partita.graph.partition.segment import HOST
 from partita.graph.partition.stages import Stage, records
 from partita.scheduler.failures import device_failure
 from partita.scheduler.lanes import Inlet
@@ -71,6 +72,15 @@ class CompiledPlan:
         graph = self.plan.graph
         computed = (name for name in graph.outputs if name not in graph.constants)
         self.route = Route(self.plan.stages, replicas, graph.inputs, computed)
+        read = (copy for stage in records(self.plan.stages) if stage.segment for copy in stage.reads)
+        self._wanted_as_given = {name for name, stored in read if stored == HOST}.union(graph.outputs)
+
+    def inputs(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """One that only conversions read may stay unwritten, for them to write in their own format."""
+        return {
+            name: x.stored_as(HOST) if isinstance(x, Unwritten) and name in self._wanted_as_given else x
+            for name, x in arrays.items()
+        }
 
     def outputs(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """Each an array of its own, although a segment may pass one through under another name."""
@@ -112,11 +122,16 @@ class CompiledPlan:
 
 class _Converting(Executable):
     def __init__(self, stage: Stage) -> None:
-        [(self._name, source)], [(_, target)] = stage.reads, stage.writes
-        self._convert = converter(source, target)
+        [(self._name, source)], [(_, self._target)] = stage.reads, stage.writes
+        self._convert = converter(source, self._target)
 
     def dispatch(self, prepared: Mapping[str, Any]) -> dict[str, Array]:
-        return {self._name: self._convert(prepared[self._name])}
+        given = prepared[self._name]
+        return {
+            self._name: given.stored_as(self._target)
+            if isinstance(given, Unwritten)
+            else self._convert(given)
+        }
 
 
 def _passes_on(call: Call) -> bool:

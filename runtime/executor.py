@@ -101,13 +101,10 @@ class Executor:
             self._held.post(flight)
         else:
             self._latest = flight if self.devices_out else None
-            report, release = (
-                partial(self._report, flight, compiled),
-                partial(self._cache.give_back, compiled),
-            )
-            Attempt(compiled.route, flight.number, self._recorder, flight.future, report, release).start(
-                flight.inputs
-            )
+            report = partial(self._report, flight, compiled)
+            release = partial(self._cache.give_back, compiled)
+            attempt = Attempt(compiled.route, flight.number, self._recorder, flight.future, report, release)
+            attempt.start(compiled.inputs(flight.inputs))
 
     def _report(self, flight: _Flight, compiled: CompiledPlan, outcome: Outcome) -> None:
         if not isinstance(outcome, BaseException):
@@ -207,7 +204,7 @@ class Executor:
                 attempt = Attempt(
                     compiled.route, 0, Recorder(), future, partial(settle, future), lambda: None
                 )
-                attempt.start(flight.inputs)
+                attempt.start(compiled.inputs(flight.inputs))
                 await result_of(future)
             except DeviceFailure:
                 raise

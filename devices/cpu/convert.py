@@ -6,6 +6,7 @@ two passes: through onnxruntime, whose Cast and Transpose are several times as f
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ import onnx
 from partita.graph.builder import GraphBuilder
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array
-from partita.graph.partition.segment import Format
+from partita.graph.partition.segment import HOST, Format
 from partita.graph.passes.keep_channels_last import TO_NCHW, TO_NHWC
 
 try:
@@ -37,6 +38,25 @@ _ELEMENT_TYPES = {
 _DTYPES = {name: onnx.helper.tensor_dtype_to_np_dtype(kind) for name, kind in _ELEMENT_TYPES.items()}
 _NUMBERS = {name: number for number, name in enumerate(_ELEMENT_TYPES)}
 _PERMUTATION_TO = {"NHWC": TO_NHWC, "NCHW": TO_NCHW}
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    """A float32 tensor that its maker writes on demand. So frames can go straight to a device's format."""
+
+    shape: tuple[int, ...]
+    write: Callable[[Array], None]
+    """Fills an array of that shape, whatever its strides and its type of floats. It must not raise."""
+
+    def stored_as(self, target: Format) -> Array:
+        if target.precision == "int8":
+            return converter(HOST, target)(self.stored_as(HOST))
+        if target.layout == "NCHW":
+            self.write(array := np.empty(self.shape, _DTYPES[target.precision]))
+        else:
+            array = np.empty([self.shape[axis] for axis in TO_NHWC], _DTYPES[target.precision])
+            self.write(array.transpose(TO_NCHW))
+        return array
 
 
 def described() -> str:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import partita
 from partita.devices import Executable, Format, PacedDevice, Resident
 from partita.devices.bm.worker import Worker
+from partita.devices.cpu.convert import Unwritten
 from partita.devices.fpga import images
 from tests.support.graphs import chain, parse, random_dags, weights
 from tests.support.oracle import assert_matches, random_inputs, reference, run_and_compare
@@ -150,3 +151,17 @@ def test_an_infinite_pixel_costs_its_batch_at_most(device, policy):
             engine.run(bad)
         assert_matches(engine.run(good), reference(model, good), 0.03)
     assert engine.plan is plan
+
+
+@pytest.mark.parametrize(("device", "dtype"), [("fpga:sim", np.float16), ("cpu", np.float32)])
+def test_an_unwritten_input_is_written_once_in_its_readers_format(device, dtype):
+    model, written = chain((1, 3, 4, 5), ("Conv", weights(2, 3, 1, 1))), []
+    inputs = random_inputs(model)
+
+    def write(array):
+        written.append(array.dtype)
+        array[...] = inputs["x"]
+
+    with partita.Engine(partita.partition(partita.load(model), [device])) as engine:
+        assert_matches(engine.run({"x": Unwritten((1, 3, 4, 5), write)}), engine.run(inputs), 0)
+    assert written == [dtype]
