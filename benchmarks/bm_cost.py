@@ -18,9 +18,10 @@ import numpy as np
 import partita
 from partita.devices.bm import cost
 from partita.devices.bm.compiler import compile_bmodel, key_of
-from partita.devices.bm.module import Module, part_of
+from partita.devices.bm.estimates import sample_module
 from partita.devices.bm.targets import PRECISIONS, Target
 from partita.graph.ir import Array, Graph
+from partita.graph.parts import part_of
 from tests.support.models import NAMES, real_model
 
 PIECES = 8
@@ -31,7 +32,7 @@ def whole_and_pieces(name: str) -> list[Graph]:
     plan = partita.partition(partita.load(real_model(name)), ["bm:emu"], objective="priority")
     graph = max(plan.segments, key=lambda segment: len(segment.nodes)).graph
     ends = np.cumsum([0, *map(len, np.array_split(range(len(graph.nodes)), PIECES))])
-    return [graph, *(part_of(graph, range(*bounds)) for bounds in pairwise(ends))]
+    return [graph, *(part_of(graph, graph.nodes[start:stop]) for start, stop in pairwise(ends))]
 
 
 def probes() -> list[Graph]:
@@ -47,12 +48,12 @@ def probes() -> list[Graph]:
     for size in (1024, 2048):
         b = partita.GraphBuilder()
         graphs.append(b.build(b.op("MatMul", b.input("x", (1, size)), np.ones((size, size)))))
-    return [part_of(graph, range(len(graph.nodes))) for graph in graphs]
+    return graphs
 
 
 def sample(graph: Graph, target: Target, file: Path | None) -> Array:
     """The amount of each term over the compiler's estimate. Times the right rates, it sums to 1."""
-    module = Module(graph, target)
+    module = sample_module(graph, target)
     known = json.loads(file.read_text()) if file and file.exists() else {}
     if (key := key_of(module)) not in known:
         known[key] = compile_bmodel(module)[1]

@@ -4,20 +4,22 @@ import contextlib
 import logging
 import signal
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from partita.devices.bm import cache, toolchain
-from partita.devices.bm.check import Trial
-from partita.devices.bm.compiler import Bmodel, Fault, compile_bmodel, key_of
+from partita.devices.bm.compiler import Bmodel, compile_bmodel, key_of
+from partita.devices.bm.emulator import RoundingExecutable
 from partita.devices.bm.executable import BmodelExecutable, Reshaping
-from partita.devices.bm.faults import find_faults
 from partita.devices.bm.module import Module
+from partita.devices.bm.precisions import Arithmetic
+from partita.devices.bm.process import WorkerFailed
 from partita.devices.bm.targets import Target
-from partita.devices.bm.worker import Worker, WorkerFailed
-from partita.graph.ir import Graph
+from partita.devices.bm.worker import Worker
+from partita.devices.hosted.verification import Fault, Faults, Trial, locate, rejection
+from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Executable
-from partita.graph.parts import part_of
-from partita.support.errors import DeviceError, NodesRejected
+from partita.support.errors import DeviceError
 
 # How the simulator ends on a command that it cannot carry out.
 _CRASHES = (255, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE)
@@ -30,6 +32,7 @@ class Builder:
     device: str
     target: Target
     worker: Worker
+    cores: int
     check: bool
     _stop: threading.Event = field(default_factory=threading.Event)
 
@@ -37,9 +40,9 @@ class Builder:
         self._stop.set()
         self.worker.interrupt()
 
-    def build(self, graph: Graph) -> Executable:
+    def build(self, graph: Graph, arithmetic: Arithmetic) -> Executable:
         self._stop.clear()
-        module = Module(graph, self.target)
+        module = Module(graph, self.target, arithmetic)
         if not module.outputs:
             return Reshaping(graph, self.worker)
         key = key_of(module)
@@ -49,15 +52,14 @@ class Builder:
                 try:
                     return self._build(module, key, entry)
                 except Fault as fault:
-                    entry = cache.Entry(faults=self._locate(graph, str(fault)))
+                    entry = cache.Entry(faults=self._locate(module, fault))
                     cache.write(key, entry)
-        nodes = [graph.nodes[position].name for position, _ in entry.faults]
-        raise NodesRejected(self.device, nodes, "; or ".join(dict.fromkeys(why for _, why in entry.faults)))
+        raise rejection(self.device, graph, entry.faults)
 
     def _build(self, module: Module, key: str, stored: cache.Entry | None) -> Executable:
         entry = stored or cache.Entry(self._compile(module).content)
         place = "simulator" if self.worker.libraries.simulated else "card"
-        trial = Trial(module.graph) if self.check and place not in entry.checked_on else None
+        trial = _trial(module) if self.check and place not in entry.checked_on else None
         executable = self._load(module, Bmodel(key, entry.bmodel), trial)
         if trial:
             entry = replace(entry, checked_on=[*entry.checked_on, place])
@@ -71,20 +73,22 @@ class Builder:
             raise DeviceError(
                 f"its bmodel is not in {cache.folder()}, and there is no compiler here. {here}"
                 "On Linux x86-64, run the same model and shapes on "
-                f"bm:sim:{self.target.chip}:{self.target.precision}, "
-                "and copy that machine's bmodels folder here. Use the objective 'priority' on both."
+                f"bm:sim:{self.target.chip} in {module.target.precision}, and copy that machine's bmodels "
+                "folder here. So that both cut the same segments, copy its saved plan too."
             )
         if (count := len(module.graph.nodes)) >= _NODES_WORTH_A_NOTICE:
-            _log.info("Compiling %d nodes for the %s. Later runs will find them cached.", count, self.target)
+            _log.info(
+                "Compiling %d nodes for the %s. Later runs will find them cached.", count, module.target
+            )
         return compile_bmodel(module, self._stop)[0]
 
     def _load(self, module: Module, bmodel: Bmodel, trial: Trial | None) -> Executable:
         with contextlib.ExitStack() as stack:
-            executable = BmodelExecutable(module, bmodel, self.worker)
+            executable = BmodelExecutable(module, bmodel, self.worker, self.cores)
             stack.callback(executable.close)
             try:
                 if trial:
-                    trial.check(executable, module.graph, self.target.precision)
+                    self._check(trial, module, executable)
             except WorkerFailed as failure:
                 if self.worker.libraries.simulated and failure.status in _CRASHES:
                     raise Fault(str(failure)) from failure
@@ -92,20 +96,26 @@ class Builder:
             stack.pop_all()
         return executable
 
-    def _locate(self, graph: Graph, reason: str) -> list[tuple[int, str]]:
-        if toolchain.problem():
-            return [(position, reason) for position in range(len(graph.nodes))]
-        _log.info("%s: %s. Looking for the nodes at fault.", self.device, reason)
-        trial = Trial(graph) if self.check else None
+    def _check(self, trial: Trial, module: Module, executable: Executable) -> None:
+        def run(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+            return executable.collect(executable.dispatch(executable.prepare(inputs)))
 
-        def attempt(run: range) -> str | None:
-            module = Module(part_of(graph, graph.nodes[run.start : run.stop]), self.target)
-            try:
-                if module.outputs:
-                    self._load(module, compile_bmodel(module, self._stop)[0], trial).close()
-            except Fault as fault:
-                return str(fault)
-            return None
+        oracle = RoundingExecutable(module.graph, self.device, module.arithmetic) if module.scales else None
+        trial.check(run, module.graph, module.target.precision, oracle.dispatch if oracle else None)
+
+    def _locate(self, whole: Module, fault: Fault) -> Faults:
+        if toolchain.problem():
+            return [(position, str(fault)) for position in range(len(whole.graph.nodes))]
+        trial = _trial(whole) if self.check else None
+
+        def try_part(part: Graph) -> None:
+            module = Module(part, self.target, whole.arithmetic)
+            if module.outputs:
+                self._load(module, compile_bmodel(module, self._stop)[0], trial).close()
 
         with self.worker.used_for():
-            return find_faults(len(graph.nodes), reason, attempt)
+            return locate(self.device, whole.graph, fault, try_part)
+
+
+def _trial(module: Module) -> Trial:
+    return Trial(module.graph, module.arithmetic.ranges if module.scales else None)

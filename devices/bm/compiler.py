@@ -17,7 +17,8 @@ import numpy as np
 
 from partita.devices.bm import toolchain
 from partita.devices.bm.module import WEIGHTS_FILE, Module
-from partita.devices.bm.targets import Target
+from partita.devices.bm.targets import MODES
+from partita.devices.hosted.verification import Fault
 from partita.support.errors import DeviceError, brief
 
 _BMODEL = "net.bmodel"
@@ -34,10 +35,6 @@ _TETHER = (
 )
 
 
-class Fault(Exception):
-    """The toolchain cannot build these layers, or builds them wrong. Trying again would not help."""
-
-
 @dataclass(frozen=True)
 class Bmodel:
     key: str
@@ -51,9 +48,9 @@ class Bmodel:
 def key_of(module: Module) -> str:
     """A digest of all that the compiler is given. Its output would not do: two compiles differ."""
     ops = [node.op for node in module.graph.nodes]  # a verdict counts nodes, and not each adds a layer
-    digest = hashlib.sha256(
-        repr((toolchain.VERSION, _steps(module.target), ops, module.text("net"))).encode()
-    )
+    digest = hashlib.sha256(repr((toolchain.VERSION, _steps(module), ops, module.text("net"))).encode())
+    if module.exceptions or module.scales:
+        digest.update(repr((module.exceptions, module.scales)).encode())
     for array in module.weights.values():
         digest.update(array.data)
     return digest.hexdigest()
@@ -66,7 +63,10 @@ def compile_bmodel(module: Module, stop: threading.Event | None = None) -> tuple
         folder = Path(scratch)
         (folder / "top.mlir").write_text(module.text(_network(key)))
         np.savez(folder / WEIGHTS_FILE, **module.weights)
-        for arguments in _steps(module.target):
+        optimise, *rest = _steps(module)
+        _run(optimise, folder, stop or threading.Event())
+        _write_tables(module, folder)
+        for arguments in rest:
             _run(arguments, folder, stop or threading.Event())
         profile = b"".join(path.read_bytes()[-500:] for name in _PROFILES for path in folder.glob(name))
         estimate = re.search(rb"runtime: *([\d.]+) *ms", profile)
@@ -78,9 +78,29 @@ def _network(key: str) -> str:
     return f"net_{key[:32]}"
 
 
-def _steps(target: Target) -> list[list[str]]:
-    assign = f"chip={target.chip} mode={target.precision.upper()} num_device=1 num_core=1 addr_mode=auto"
-    lower = "--processor-top-optimize --convert-top-to-tpu --canonicalize --weight-fold"
+def _write_tables(module: Module, folder: Path) -> None:
+    """Each layer's scale and precision. A layer that the optimiser has made is named after its origin."""
+    scales, precisions = [], []
+    for name, origin in re.findall(r'= loc\("((t\d+)[^" ]*)"\)', (folder / "opt.mlir").read_text()):
+        if scale := module.scales.get(origin):
+            lowest = -scale.threshold if scale.signed else 0
+            scales.append(f"{name} {scale.threshold} {lowest} {scale.threshold}\n")
+        if origin in module.exceptions:
+            precisions.append(f"{name} {MODES[module.exceptions[origin]]}\n")
+    (folder / "scales").write_text("".join(scales))
+    (folder / "precisions").write_text("".join(precisions))
+
+
+def _steps(module: Module) -> list[list[str]]:
+    target = module.target
+    assign = f"chip={target.chip} mode={MODES[target.precision]} num_device=1 num_core=1 addr_mode=auto"
+    lower = [
+        *(["--import-calibration-table=file=scales asymmetric=False"] if module.scales else []),
+        "--processor-top-optimize",
+        "--convert-top-to-tpu" + ("=qtable=precisions" if module.exceptions else ""),
+        "--canonicalize",
+        "--weight-fold",
+    ]
     # Keep opt=2: with opt=1 MobileNet-v1 for bm1688 compiles cleanly and gives wrong numbers.
     place = (
         "--mlir-disable-threading --strip-io-quant --processor-tpu-optimize --dev-parallel --weight-reorder "
@@ -89,7 +109,7 @@ def _steps(target: Target) -> list[list[str]]:
     )
     return [
         ["top.mlir", "--shape-infer", "--canonicalize", "--extra-optimize", "-o", "opt.mlir"],
-        ["opt.mlir", f"--processor-assign={assign}", *lower.split(), "-o", "tpu.mlir"],
+        ["opt.mlir", f"--processor-assign={assign}", *lower, "-o", "tpu.mlir"],
         ["tpu.mlir", *place.split(), "-o", "final.mlir"],
         ["final.mlir", f"--codegen=model_file={_BMODEL}", "-o", "/dev/null"],
     ]

@@ -21,13 +21,15 @@ RATES_PS = {
     ("bm1684", 32): (0, 1980, 7760, 11200, 524000, 63.6, 0, 115),
     ("bm1684x", 32): (238000, 912, 1450, 0, 26500, 57.1, 1.32, 82.2),
     ("bm1684x", 16): (289000, 1580, 2050, 0, 23300, 44.3, 0, 97.4),
+    ("bm1684x", 8): (289000, 1580, 1025, 0, 11600, 22, 0, 97.4),
     ("bm1688", 32): (630000, 965, 2370, 1850, 48600, 79, 0, 170),
     ("bm1688", 16): (312000, 1570, 813, 0, 28800, 84.3, 5.87, 278),
+    ("bm1688", 8): (312000, 1570, 406, 0, 14400, 42, 2.9, 278),
 }
 """Picoseconds for one of each term, by chip and bits. A rate of 0 is work that other work hides."""
 
 _LANES_AND_UNITS = {"bm1684": (64, 32), "bm1684x": (64, 16), "bm1688": (32, 4)}
-_CHANNELS_AT_ONCE = {"bm1684x": 32, "bm1688": 16}  # the inputs to a 16-bit product
+_BITS_AT_ONCE = {"bm1684x": 512, "bm1688": 256}  # of the inputs to a product, below fp32
 _FOLDED = {"Reshape", "Relu", "BatchNorm"}  # free, or usually merged into the layer before
 _SIMPLE = {"Add", "Sub", "Mul", "MulConst", "Max", "Min", "Abs", "Clip", "LeakyRelu", "PRelu", "HardSigmoid"}
 _MOVES = {"Permute", "Slice", "Concat", "Pad", "Upsample"}
@@ -62,7 +64,7 @@ def _amounts(tensor: Tensor, target: Target) -> Iterator[tuple[str, int]]:
     yield "layers", 1
     yield "results", math.prod(tensor.dims)
     yield "weights", sum(math.prod(item.dims) for item in operands if item.weights is not None)
-    at_once = _CHANNELS_AT_ONCE[target.chip] if target.bits == 16 else 1
+    at_once = _BITS_AT_ONCE[target.chip] // target.bits if target.bits < 32 else 1
     if isinstance(kernel := tensor.attributes.get("kernel_shape"), tuple | list):
         channels = (
             math.prod(operands[1].dims) // (tensor.dims[1] * math.prod(kernel)) if len(operands) > 1 else 1

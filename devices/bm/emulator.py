@@ -1,4 +1,4 @@
-"""`bm:emu` in a 16-bit precision: the host computes, and rounds the weights and every result."""
+"""`bm:emu` below fp32: the host computes, and rounds the weights and every result."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,21 +6,22 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from partita.devices.bm.precisions import Arithmetic, int8_weights, merged_follower
 from partita.graph.evaluate import Session
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Executable, Refusal
 from partita.support.errors import NodesRejected
 
-_ELEMENT_TYPES = {"f16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
+_DTYPES = {"fp16": np.float16, "bf16": onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)}
 _WEIGHTLESS = ("Resize", "Upsample")  # their constants are not computed with
-LARGEST_F16 = float(np.finfo(np.float16).max)
+LARGEST_FP16 = float(np.finfo(np.float16).max)
 
 
-def require_f16_weights(graph: Graph, node: Node) -> None:
+def require_fp16_weights(graph: Graph, node: Node) -> None:
     """A bound that becomes infinite clips no less."""
     for name, array in _weights(graph, node).items():
-        if node.op != "Clip" and (np.abs(array[np.isfinite(array)]) > LARGEST_F16).any():
-            raise Refusal(f"its constant {name!r} overflows f16")
+        if node.op != "Clip" and (np.abs(array[np.isfinite(array)]) > LARGEST_FP16).any():
+            raise Refusal(f"its constant {name!r} overflows fp16")
 
 
 def _weights(graph: Graph, node: Node) -> dict[str, Array]:
@@ -29,29 +30,38 @@ def _weights(graph: Graph, node: Node) -> dict[str, Array]:
 
 
 class RoundingExecutable(Executable):
-    def __init__(self, graph: Graph, device: str, precision: str) -> None:
-        self._graph, self._device, self._precision = graph, device, precision
-        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(_ELEMENT_TYPES[precision])
+    def __init__(self, graph: Graph, device: str, arithmetic: Arithmetic) -> None:
+        self._graph, self._device, self._arithmetic = graph, device, arithmetic.fused(graph)
         self._sessions = {node: Session(self._alone(node)) for node in graph.nodes}
+        self._never_stored = {node.writes[0] for node in graph.nodes if merged_follower(graph, node)}
 
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
         tensors = dict(prepared)
         for node, session in self._sessions.items():
-            inputs = {name: self._stored(node, tensors[name]) for name in self._graph.variables(node)}
-            tensors.update((name, self._stored(node, array)) for name, array in session.run(inputs).items())
+            inputs = {name: self._stored(node, name, tensors[name]) for name in self._graph.variables(node)}
+            tensors.update((name, self._stored(node, name, x)) for name, x in session.run(inputs).items())
         return {name: tensors[name] for name in self._graph.outputs}
 
     def _alone(self, node: Node) -> Graph:
-        alone = self._graph.subgraph([node], node.writes)
-        rounded = {name: self._round(array) for name, array in _weights(alone, node).items()}
+        alone, precision = self._graph.subgraph([node], node.writes), self._arithmetic.precisions[node.name]
+        if precision == "int8":
+            rounded = int8_weights(alone, node)
+        else:
+            rounded = {name: _rounded(array, precision) for name, array in _weights(alone, node).items()}
         return replace(alone, constants={**alone.constants, **rounded})
 
-    def _round(self, array: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return array.astype(self._dtype).astype(np.float32)
-
-    def _stored(self, node: Node, array: Array) -> Array:
-        rounded = self._round(array)
+    def _stored(self, node: Node, name: str, array: Array) -> Array:
+        if (precision := self._arithmetic.precisions[node.name]) == "int8":
+            scale = None if name in self._never_stored else self._arithmetic.scale(name)
+            return scale.rounded(array) if scale else array
+        rounded = _rounded(array, precision)
         if (np.isinf(rounded) & np.isfinite(array)).any():
-            raise NodesRejected(self._device, [node.name], f"a value overflows {self._precision}")
+            raise NodesRejected(self._device, [node.name], f"a value overflows {precision}")
         return rounded
+
+
+def _rounded(array: Array, precision: str) -> Array:
+    if precision == "fp32":
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(_DTYPES[precision]).astype(np.float32)

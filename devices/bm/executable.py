@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partita.devices.bm.compiler import Bmodel, Fault
+from partita.devices.bm.compiler import Bmodel
 from partita.devices.bm.module import Module
-from partita.devices.bm.worker import Block, Slot, Worker
+from partita.devices.bm.process import Block
+from partita.devices.bm.worker import Slot, Worker
 from partita.devices.cpu.device import HostExecutable
+from partita.devices.hosted.verification import Fault
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Executable, Resident
 from partita.graph.partition.segment import Segment
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Seconds for each multiply-add and byte: over ten times what the slowest simulator was seen to take.
-_SIMULATOR_PATIENCE_S = {"f32": 2e-7, "f16": 4e-6, "bf16": 4e-6}
+_SIMULATOR_PATIENCE_S = {"fp32": 2e-7, "fp16": 4e-6, "bf16": 4e-6, "int8": 4e-6}
 
 
 class _Batch(NamedTuple):
@@ -46,8 +48,8 @@ class Reshaping(HostExecutable):
 class BmodelExecutable(Executable):
     """Each batch in flight has a block of its own, so one is filled while another runs."""
 
-    def __init__(self, module: Module, bmodel: Bmodel, worker: Worker) -> None:
-        graph = module.graph
+    def __init__(self, module: Module, bmodel: Bmodel, worker: Worker, cores: int) -> None:
+        graph, self._cores = module.graph, cores
         self._bmodel, self._worker, self._holders, self._values = bmodel, worker, module.holders, graph.values
         names = (*graph.inputs, *module.outputs)
         *starts, self._nbytes = accumulate((graph.values[name].nbytes for name in names), initial=0)
@@ -90,7 +92,7 @@ class BmodelExecutable(Executable):
             (slots.get(name, self._values[name].nbytes), self._offsets[name] if name in copied else None)
             for name in names
         ]
-        used = self._worker.run(self._bmodel, ports, prepared.block, self._extra_s)
+        used = self._worker.run(self._bmodel, ports, prepared.block, self._cores, self._extra_s)
         return _Batch(prepared.block, slots | dict(zip(names, used, strict=True)))
 
     def collect(self, finished: _Batch) -> Mapping[str, Array | Resident]:

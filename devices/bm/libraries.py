@@ -34,11 +34,11 @@ def of_simulator(chip: str) -> Libraries:
 
 
 def of_card(index: int) -> Libraries:
-    if not (found := card_indices()):
+    if not (found := _cards()):
         raise DeviceError("no Sophgo card is found, or its driver is not loaded. Use bm:sim or bm:emu.")
     if index not in found:
         raise DeviceError(f"there is no such card. The cards are {', '.join(f'bm:{i}' for i in found)}.")
-    libraries = Libraries(Path(os.environ.get("PARTITA_LIBSOPHON") or _LIBSOPHON).absolute(), index)
+    libraries = Libraries(Path(os.environ.get("PARTITA_LIBSOPHON") or _LIBSOPHON).absolute(), found[index])
     for path in libraries.paths:
         if not path.is_file():
             raise DeviceError(
@@ -48,6 +48,18 @@ def of_card(index: int) -> Libraries:
 
 
 def card_indices() -> list[int]:
-    """The driver makes bm-sophonN for a PCIe card and bm-tpuN on a SoC. No vendor code has to be loaded."""
+    """The numbers that `bm:N` may have."""
+    return list(_cards())
+
+
+def _cards() -> dict[int, int]:
+    """The driver's number for each of ours. PARTITA_BM_VISIBLE_DEVICES=2,3 makes those bm:0 and bm:1.
+
+    The driver makes bm-sophonN for a PCIe card and bm-tpuN on a SoC. No vendor code has to be loaded.
+    """
     matches = (re.fullmatch(r"bm-(?:sophon|tpu)(\d+)", path.name) for path in DEVICE_FILES.glob("bm-*"))
-    return sorted({int(match[1]) for match in matches if match})
+    found = sorted({int(match[1]) for match in matches if match})
+    if (visible := os.environ.get("PARTITA_BM_VISIBLE_DEVICES")) is None:
+        return {index: index for index in found}
+    listed = map(int, re.findall(r"\d+", visible))
+    return {place: index for place, index in enumerate(listed) if index in found}

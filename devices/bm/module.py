@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from partita.devices.bm.bridges import bridge
+from partita.devices.bm.precisions import MOVING_LAYERS, Arithmetic, Scale, merged_follower
 from partita.devices.bm.subgraph import Attribute, Si32, Subgraph, Tensor
 from partita.devices.bm.targets import Target
 from partita.graph.ir import Graph
 
 WEIGHTS_FILE = "weights.npz"
+_ANY_SCALE = Scale(1.0, signed=True)
 
 
 class Module:
@@ -21,11 +23,16 @@ class Module:
     leave an output unwritten that is a reshaped input. So a module may have no outputs, and need no bmodel.
     """
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
-        net = Subgraph(graph, graph.inputs, target)
+    def __init__(self, graph: Graph, target: Target, arithmetic: Arithmetic | None = None) -> None:
+        """Without `arithmetic`, every node is in the target's precision."""
+        self.graph = graph
+        self.arithmetic = (arithmetic or Arithmetic.uniform(graph, target.precision)).fused(graph)
+        self.target = Target(target.chip, self.arithmetic.narrowest)
+        net, precisions = Subgraph(graph, graph.inputs, self.target), {}
         for node in graph.nodes:
+            before = len(net.layers)
             bridge(net, node)
+            precisions |= dict.fromkeys(net.layers[before:], self.arithmetic.precisions[node.name])
         sources = {name: net.values[name].source for name in graph.outputs}
         holders = {tensor: name for name, tensor in (*reversed(sources.items()), *net.inputs.items())}
         self.holders = {name: holders[source] for name, source in sources.items()}
@@ -47,6 +54,14 @@ class Module:
             self._emit(tensor, [f"%arg{index}"], [tensor])
         for tensor in self.layers:
             self._emit(tensor, list(map(self._reference, tensor.operands)), tensor.operands)
+        self.exceptions = {
+            self._name(tensor): precisions[tensor]
+            for tensor in self.layers
+            if precisions[tensor] != self.target.precision
+        }
+        """The precisions that are not the target's, by tensor."""
+        self.scales = self._scales(net) if self.target.precision == "int8" else {}
+        """By tensor. The compiler wants one even for those that stay in float."""
 
     def text(self, network: str) -> str:
         arguments = (
@@ -65,6 +80,27 @@ class Module:
                 "} loc(unknown)",
             ]
         )
+
+    def _name(self, tensor: Tensor) -> str:
+        return self._references[tensor].removeprefix("%")
+
+    def _scales(self, net: Subgraph) -> dict[str, Scale]:
+        """A tensor with no range gets that of the layer that it is merged into, or else its operand's."""
+        scales: dict[Tensor | None, Scale] = {}
+        for node in reversed(self.graph.nodes):
+            follower = merged_follower(self.graph, node)
+            for name in (*node.writes, *self.graph.variables(node)):
+                if scale := self.arithmetic.scale(name):
+                    scales[net.values[name].source] = scale
+                elif follower and name in node.writes:
+                    after = scales.get(net.values[follower.writes[0]].source, _ANY_SCALE)
+                    scales[net.values[name].source] = after._replace(signed=True)
+        for tensor in self.layers:
+            inherited = next((scales[item] for item in tensor.operands if item in scales), _ANY_SCALE)
+            if tensor.layer not in MOVING_LAYERS:
+                inherited = inherited._replace(signed=True)
+            scales.setdefault(tensor, inherited)
+        return {self._name(x): scales.get(x, _ANY_SCALE) for x in (*self._arguments, *self.layers)}
 
     def _reference(self, tensor: Tensor | None) -> str:
         if tensor is not None and tensor.weights is not None:

@@ -1,11 +1,11 @@
 """Noticing that a value has overflowed fp16 inside a bmodel, which itself says nothing of it."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
-from partita.devices.bm.emulator import LARGEST_F16, RoundingExecutable
-from partita.graph.ir import Array, Graph
+from partita.devices.bm.emulator import LARGEST_FP16
+from partita.graph.ir import Array
 from partita.graph.partition.device import Executable
 
 
@@ -16,8 +16,10 @@ class OverflowWatch(Executable):
     overflow, so with `first_batch` that one is suspect as well.
     """
 
-    def __init__(self, executable: Executable, graph: Graph, device: str, *, first_batch: bool) -> None:
-        self._executable, self._graph, self._device, self._suspect = executable, graph, device, first_batch
+    def __init__(
+        self, executable: Executable, emulate: Callable[[], Executable], *, first_batch: bool
+    ) -> None:
+        self._executable, self._emulator, self._suspect = executable, cache(emulate), first_batch
 
     def prepare(self, inputs: Mapping[str, Array]) -> tuple[Mapping[str, Array], Any]:
         return inputs, self._executable.prepare(inputs)
@@ -29,15 +31,11 @@ class OverflowWatch(Executable):
         inputs, outputs = finished[0], self._executable.collect(finished[1])
         arrays = (*inputs.values(), *outputs.values())
         if self._suspect or not all(
-            array.min() > -LARGEST_F16 and array.max() < LARGEST_F16 for array in arrays
+            array.min() > -LARGEST_FP16 and array.max() < LARGEST_FP16 for array in arrays
         ):
-            self._emulator.dispatch(inputs)
+            self._emulator().dispatch(inputs)
             self._suspect = False
         return outputs
 
     def close(self) -> None:
         self._executable.close()
-
-    @cached_property
-    def _emulator(self) -> Executable:
-        return RoundingExecutable(self._graph, self._device, "f16")

@@ -4,17 +4,27 @@ from dataclasses import dataclass
 
 from partita.support.errors import DeviceError
 
-PRECISIONS = {"bm1684": ("f32",), "bm1684x": ("f32", "f16", "bf16"), "bm1688": ("f32", "f16")}
+PRECISIONS = {
+    "bm1684": ("fp32",),  # its int8 is too coarse: ResNet-18 keeps a cosine of 0.76
+    "bm1684x": ("fp32", "fp16", "bf16", "int8"),
+    "bm1688": ("fp32", "fp16", "int8"),
+}
+CORES = {"bm1684": 1, "bm1684x": 1, "bm1688": 2}
 CHIP_IDS = {0x1684: "bm1684", 0x1686: "bm1684x", 0x1686A200: "bm1688"}
 """What `bm_get_chipid` answers."""
+MODES = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int8": "INT8"}
+"""The compiler's names. A device's name may use them too."""
+BITS = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8}
+_BY_MODE = {mode.lower(): precision for precision, mode in MODES.items()}
 
 
 @dataclass(frozen=True)
 class Target:
     chip: str = "bm1688"  # it simulates fastest
-    precision: str = "f32"
+    precision: str = "fp32"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "precision", _BY_MODE.get(self.precision, self.precision))
         if self.chip not in PRECISIONS:
             raise DeviceError(f"Unknown chip {self.chip!r}. The chips are {', '.join(PRECISIONS)}.")
         if self.precision not in (known := PRECISIONS[self.chip]):
@@ -22,7 +32,7 @@ class Target:
 
     @property
     def bits(self) -> int:
-        return 32 if self.precision == "f32" else 16
+        return BITS[self.precision]
 
     def __str__(self) -> str:
-        return f"{self.chip} {self.precision}".upper()
+        return f"{self.chip.upper()} {self.precision}"

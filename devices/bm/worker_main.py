@@ -1,8 +1,8 @@
 """The process that holds Sophgo's runtime. It is run as a script, and needs only the standard library.
 
 The runtime ends its process on some errors, prints to stdout, and serves one chip a process, so it is
-kept out of ours. Each request and reply is one JSON packet on a socket. Tensors lie in shared memory,
-whose descriptor comes with the request. When the socket closes, for whatever reason, the worker ends.
+kept out of ours. Each core has a socket and a thread, and each request and reply is one JSON packet. Tensors
+lie in shared memory, whose descriptor comes with the request. When a socket closes, the worker ends.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import socket
 import sys
 import threading
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint, c_void_p
+from functools import partial
 
 LONGEST_PACKET = 1 << 17
 
@@ -69,19 +70,24 @@ class Runtime:
     def __init__(self, index: int, bmlib: str, bmrt: str) -> None:
         self._library, self._rt = ctypes.CDLL(bmlib), ctypes.CDLL(bmrt)
         self._rt.bmrt_create.restype = c_void_p
-        self._rt.bmrt_load_bmodel.restype = self._rt.bmrt_launch_tensor_ex.restype = c_bool
+        self._rt.bmrt_load_bmodel.restype = c_bool
         self._rt.bmrt_get_network_info.restype = POINTER(NetworkInfo)
         self._device = c_void_p()
         self._slots: dict[int, Memory] = {}
+        self._queueing = threading.Lock()
         if status := self._library.bm_dev_request(ctypes.byref(self._device), index):
             raise RuntimeError(f"cannot open device {index}: bm_dev_request gave status {status}")
         self._context = c_void_p(self._rt.bmrt_create(self._device))
         if not self._context:
             raise RuntimeError("bmrt_create failed")
 
-    def chip_id(self) -> int:
-        self._checked("bm_get_chipid", ctypes.byref(answer := c_uint()))
-        return answer.value
+    def chip(self) -> tuple[int, int]:
+        """Its id, and its number of cores. The libraries for chips of one core may not have that call."""
+        self._checked("bm_get_chipid", ctypes.byref(number := c_uint()))
+        cores = c_uint(1)
+        if hasattr(self._library, "bm_get_tpu_scalar_num"):
+            self._checked("bm_get_tpu_scalar_num", ctypes.byref(cores))
+        return number.value, cores.value
 
     def load(self, network: str, memory: int) -> list[list[int]]:
         """Load a bmodel, and give the number of elements of each input and of each output."""
@@ -91,14 +97,15 @@ class Runtime:
         sides = info.stages[0].inputs[: info.input_count], info.stages[0].outputs[: info.output_count]
         return [[math.prod(shape.dims[: shape.rank]) for shape in side] for side in sides]
 
-    def run(self, network: str, ports: list[Port], memory: int) -> None:
-        """`ports` are the inputs and then the outputs."""
-        info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
-        count, stage = info.input_count, info.stages[0]
-        shapes = [*stage.inputs[:count], *stage.outputs[: info.output_count]]
-        tensors = [Tensor(0, shape, self._memory(port)) for shape, port in zip(shapes, ports, strict=True)]
+    def run(self, network: str, ports: list[Port], memory: int, core: int) -> None:
+        """`ports` are the inputs and then the outputs. Each core has its own memory for inner values."""
+        with self._queueing:
+            info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
+            count, stage = info.input_count, info.stages[0]
+            shapes = [*stage.inputs[:count], *stage.outputs[: info.output_count]]
+            tensors = [Tensor(0, shape, self._memory(x)) for shape, x in zip(shapes, ports, strict=True)]
         self._copy("bm_memcpy_s2d_partial", ports[:count], memory)
-        if not self._rt.bmrt_launch_tensor_ex(
+        arguments = (
             self._context,
             network.encode(),
             (Tensor * count)(*tensors[:count]),
@@ -107,9 +114,17 @@ class Runtime:
             info.output_count,
             c_bool(True),  # the outputs' memory is ours
             c_bool(False),  # their storage mode is the network's
-        ):
-            raise RuntimeError("the launch failed")
-        self._checked("bm_thread_sync")
+        )
+        # A launch only queues the work. The wait for it is outside the lock, so the cores overlap.
+        with self._queueing:
+            launch = self._rt.bmrt_launch_tensor_multi_cores if core else self._rt.bmrt_launch_tensor_ex
+            launch.restype = c_bool
+            if not launch(*arguments, *((ctypes.byref(c_int(core)), 1) if core else ())):
+                raise RuntimeError("the launch failed")
+        if core:
+            self._checked("bm_thread_sync_from_core", core)
+        else:
+            self._checked("bm_thread_sync")
         self.download(ports[count:], memory)
 
     def download(self, ports: list[Port], memory: int) -> None:
@@ -144,29 +159,33 @@ def end_with(channel: socket.socket, scratch: str) -> None:
     os._exit(0)
 
 
-def serve(channel: socket.socket, runtime: Runtime) -> None:
-    while True:
-        packet, descriptors, _, _ = socket.recv_fds(channel, LONGEST_PACKET, 1)
-        if not packet:
-            return
-        call, arguments = json.loads(packet)
-        try:
-            reply = {"result": getattr(runtime, call)(*arguments, *descriptors)}
-        except RuntimeError as error:
-            reply = {"error": str(error)}
-        for descriptor in descriptors:
-            os.close(descriptor)
-        channel.send(json.dumps(reply).encode())
+def serve(channel: socket.socket, runtime: Runtime, core: int) -> None:
+    with contextlib.suppress(ConnectionError):
+        while True:
+            packet, descriptors, _, _ = socket.recv_fds(channel, LONGEST_PACKET, 1)
+            if not packet:
+                return
+            call, arguments = json.loads(packet)
+            method = partial(runtime.run, core=core) if call == "run" else getattr(runtime, call)
+            try:
+                reply = {"result": method(*arguments, *descriptors)}
+            except Exception as error:
+                reply = {"error": str(error)}
+            for descriptor in descriptors:
+                os.close(descriptor)
+            channel.send(json.dumps(reply).encode())
 
 
-def main(descriptor: str, scratch: str, index: str, bmlib: str, bmrt: str) -> None:
+def main(scratch: str, index: str, bmlib: str, bmrt: str, *descriptors: str) -> None:
     """It never returns, since an ordinary exit with a model still loaded segfaults."""
-    channel = socket.socket(fileno=int(descriptor))
-    watcher = threading.Thread(target=end_with, args=(channel, scratch))
+    channels = [socket.socket(fileno=int(descriptor)) for descriptor in descriptors]
+    watcher = threading.Thread(target=end_with, args=(channels[0], scratch))
     watcher.start()
     try:
-        with contextlib.suppress(ConnectionError):
-            serve(channel, Runtime(int(index), bmlib, bmrt))
+        runtime = Runtime(int(index), bmlib, bmrt)
+        for core, channel in enumerate(channels[1:], 1):
+            threading.Thread(target=serve, args=(channel, runtime, core)).start()
+        serve(channels[0], runtime, 0)
         watcher.join()
     except Exception as failure:
         print(failure, file=sys.stderr)

@@ -1,9 +1,16 @@
-"""`ort:CUDA`, `ort:CUDA:1` and so on."""
+"""`ort:CUDA`, `ort:CUDA:1`, `ort:CUDA:gpu_mem_limit=1000000000` and so on."""
 
+import re
 from collections.abc import Callable
 
 from partita.devices.hosted.acceptance import refusals_of
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
+from partita.devices.ort.installation import (
+    NVIDIA,
+    how_to_install,
+    preload_nvidia_libraries,
+    why_it_may_not_start,
+)
 from partita.graph.builder import GraphBuilder
 from partita.graph.evaluate import Provider, Session, installed_providers, runtime_version
 from partita.graph.ir import Graph
@@ -14,6 +21,12 @@ _SUFFIX = "ExecutionProvider"
 _GPUS = ("CUDA", "ROCM", "MIGraphX", "Dml")
 _ON_THE_HOST = ("CPU", "Dnnl", "Xnnpack", "ACL")
 _OPTIONS = {"CUDA": {"use_tf32": "0"}}  # TF32 has the precision of fp16
+# TensorRT uses TF32 for fp32, and the others use fp16 on a GPU or an NPU.
+_NARROWER_THAN_ASKED = ("Tensorrt", "NvTensorRTRTX", "CoreML", "QNN", "OpenVINO")
+_NARROWING = re.compile("tf32|fp16|bf16")  # in an option's name
+_ONE_LANE = ("Dml",)  # DirectML does not run calls in parallel
+_ALIASES = {"directml": "dml"}
+_LEFT_TO_CPU = "fallback to CPU EP"
 
 
 def providers() -> list[str]:
@@ -30,31 +43,41 @@ class OrtDevice(TimedDevice):
     """It takes only what the provider itself runs, and never lets onnxruntime move a node to the CPU."""
 
     def __init__(self, name: str) -> None:
-        _, wanted, *index = name.split(":", 2)
+        wanted, index, given = _parsed(name)
         installed = {item.removesuffix(_SUFFIX).lower(): item for item in installed_providers()}
-        if (found := installed.get(wanted.removesuffix(_SUFFIX).lower())) is None:
+        if (found := installed.get(wanted)) is None:
             known = [item.removesuffix(_SUFFIX) for item in installed.values()]
+            typed = name.split(":")[1]
             raise DeviceError(
-                f"{name}: this onnxruntime has no provider {wanted!r}, only {', '.join(known)}."
-                + (
-                    suggestion(wanted, known)
-                    or " Install a build that has it, such as onnxruntime-gpu for CUDA."
-                )
+                f"{name}: this onnxruntime has no provider {typed!r}, only {', '.join(known)}."
+                + (suggestion(typed, known) or f" {how_to_install(wanted)}")
             )
-        if index and not index[0].isdecimal():
-            raise DeviceError(f"{name}: a provider is followed by a card's number, as in ort:CUDA:1.")
         short = found.removesuffix(_SUFFIX)
-        options = _OPTIONS.get(short, {}) | ({"device_id": index[0]} if index else {})
+        options = _OPTIONS.get(short, {}) | ({"device_id": index} if index else {}) | given
         self.name, self.version, self._provider = name, runtime_version(), Provider(found, options)
-        self.hardware_key = found, int(index[0]) if index else 0
+        self.hardware_key = found, options.get("device_id", "0")
         self.shares_host = short in _ON_THE_HOST
+        if short in _ONE_LANE:
+            self.most_lanes = 1
+        if short in _NARROWER_THAN_ASKED or any(_NARROWING.search(key) for key in given):
+            self.widest = "fp16"
+        if short in NVIDIA:
+            preload_nvidia_libraries()
+        self._require_start(short)
+
+    def _require_start(self, short: str) -> None:
+        """Every provider has a convolution. One that leaves it to the CPU has failed to load."""
         b = GraphBuilder()
         trial = b.build(b.op("Conv", b.input("x", (1, 1, 4, 4)), [[[[1.0, 1.0], [1.0, 1.0]]]]))
-        if problem := self._objection(trial):
+        try:
+            Session(trial, provider=self._provider)
+        except ModelError as error:
+            cause = str(error).removeprefix("onnxruntime cannot load the model: ")
+            said = "" if _LEFT_TO_CPU in cause or "does not start" in cause else f" ({cause})"
             raise DeviceError(
-                f"{name}: onnxruntime would silently run on the CPU instead, since {problem}. "
-                "Check its driver and libraries, or leave the device out."
-            )
+                f"{self.name}: the provider does not start{said}, so onnxruntime would silently run on the "
+                f"CPU instead. {why_it_may_not_start(short)}"
+            ) from error
 
     def offer(self, graph: Graph) -> Offer:
         return self.modelled_offer(graph, refusals_of(graph, self._objection))
@@ -67,7 +90,20 @@ class OrtDevice(TimedDevice):
         try:
             Session(graph, provider=self._provider)
         except ModelError as error:
-            if "fallback to CPU EP" in str(error):
+            if _LEFT_TO_CPU in str(error):
                 return f"{self._provider.name} has no kernel for this {graph.nodes[0].op}"
             return str(error)
         return None
+
+
+def _parsed(name: str) -> tuple[str, str, dict[str, str]]:
+    """The provider in lower case, the card's number or "", and the options. A value may hold colons."""
+    head, *pairs = re.split(r":(?=[\w.]+=)", name)
+    if not (match := re.fullmatch(r"ort:([^:]+)(?::([0-9]+))?", head)):
+        raise DeviceError(
+            f"{name}: a provider is followed by a card's number and by options, "
+            "as in ort:CUDA:1 or ort:CUDA:gpu_mem_limit=1000000000."
+        )
+    wanted = match[1].lower().removesuffix(_SUFFIX.lower())
+    options = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+    return _ALIASES.get(wanted, wanted), match[2] or "", options

@@ -9,7 +9,7 @@ from partita.devices.registry import open_device, survey
     [
         ("bm:sin", "Did you mean 'bm:sim'"),
         ("bm:emu:bm9", "bm1684, bm1684x, bm1688"),
-        ("bm:emu:bm1684:f16", "It has f32"),
+        ("bm:emu:bm1684:f16", "It has fp32"),
         ("bm:0", "Use bm:sim"),
         ("bm:sim", "bm:emu"),
     ],

@@ -73,7 +73,7 @@ def test_a_board_with_no_compiler_runs_from_a_copied_cache(own_cache, calls, tmp
     run_and_compare(MODEL, ["bm:sim:bm1684x"])
     monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path / "board"))
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    with pytest.raises(partita.PartitaError, match=r"no compiler here.*bm:sim:bm1684x:f32.*copy"):
+    with pytest.raises(partita.PartitaError, match=r"no compiler here.*bm:sim:bm1684x in fp32.*copy"):
         run_and_compare(MODEL, ["bm:0"])
     shutil.copytree(own_cache, tmp_path / "board/bmodels", dirs_exist_ok=True)
     calls.clear()

@@ -11,10 +11,11 @@ import pytest
 
 import partita
 from partita.devices.bm import BmDevice, toolchain
+from partita.devices.bm.process import Process
 from partita.devices.bm.worker import Worker
 from tests.devices.bm.processes import children, eventually, is_running, workers
-from tests.support.graphs import chain
-from tests.support.oracle import assert_matches, random_inputs, reference
+from tests.support.graphs import chain, weights
+from tests.support.oracle import assert_matches, random_inputs, reference, run_and_compare
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -137,3 +138,29 @@ def test_bmodels_that_nobody_uses_do_not_pile_up(monkeypatch):
             before = workers()
         assert_matches(engine.run(inputs), reference(ONE_SEGMENT, inputs), 1e-4)
         assert len({*before, *workers()}) == 2
+
+
+def test_the_two_cores_of_a_bm1688_each_have_a_launch_under_way_at_once(monkeypatch):
+    model = chain((1, 3, 8, 8), ("Conv", weights(4, 3, 3, 3)), "Relu", ("Conv", weights(4, 4, 3, 3)))
+    batches, channels, both = [random_inputs(model, seed) for seed in range(8)], set(), threading.Barrier(2)
+    ask = Process._ask
+
+    def in_pairs(process, channel, *arguments):
+        channels.add(process._channels.index(channel))
+        both.wait(60)
+        return ask(process, channel, *arguments)
+
+    (segment,) = partita.partition(partita.load(model), [device := BmDevice("bm:sim:bm1688")]).segments
+    executable = device.compile(segment)
+    monkeypatch.setattr(Process, "_ask", in_pairs)
+    with ThreadPoolExecutor(2) as lanes:
+        finished = list(lanes.map(executable.dispatch, map(executable.prepare, batches)))
+    for inputs, batch in zip(batches, finished, strict=True):
+        assert_matches(executable.collect(batch), reference(model, inputs), 1e-4)
+    assert (len(segment.replicas), channels, len(workers())) == (2, {0, 1}, 1)
+    executable.close()
+
+
+def test_shared_memory_needs_no_memfd_create_in_python(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    run_and_compare(ONE_SEGMENT, [SIM], 1e-4, fallback=False)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices.bm import BmDevice, register_bridge
-from partita.devices.bm.faults import find_faults
+from partita.devices.hosted.verification import find_faults
 from tests.devices.bm.processes import workers
 from tests.support.graphs import chain, parse
 from tests.support.oracle import run_and_compare

@@ -1,0 +1,79 @@
+"""The compiler's own estimate of a model's time, which corrects the modelled costs of its nodes.
+
+Layer grouping makes a node's time depend on its neighbours, so all the nodes that the chip takes are compiled
+together, once. In float, that bmodel is cached as well: it is the one that runs if the chip gets them all.
+"""
+
+import logging
+import threading
+from collections import Counter
+
+from partita.devices.bm import cache, cost, toolchain
+from partita.devices.bm.bridges import bridge
+from partita.devices.bm.compiler import compile_bmodel
+from partita.devices.bm.module import Module
+from partita.devices.bm.precisions import Arithmetic, require_int8_layers
+from partita.devices.bm.subgraph import Subgraph
+from partita.devices.bm.targets import Target
+from partita.devices.hosted.timing import remembered
+from partita.devices.hosted.verification import Fault
+from partita.graph.ir import Graph, Node
+from partita.graph.partition.device import Refusal
+from partita.support.errors import DeviceError
+
+_LONGEST_S = 60.0  # a plan waits no longer for one precision
+_LEAST_SHARE = 0.25  # of the estimate, that is left to the layers once the ports' modelled time is taken out
+_log = logging.getLogger("partita")
+
+
+def sample_module(graph: Graph, target: Target) -> Module:
+    """A module that takes as long as the real one, and needs no calibration."""
+
+    def precision_of(node: Node) -> str:
+        bridge(net := Subgraph(graph, graph.variables(node), target), node)
+        try:
+            require_int8_layers(net)
+        except Refusal:
+            return "fp32"
+        return "int8"
+
+    if target.precision != "int8":
+        return Module(graph, target)
+    ranges = dict.fromkeys(graph.values, (-8.0, 8.0))
+    return Module(graph, target, Arithmetic({node.name: precision_of(node) for node in graph.nodes}, ranges))
+
+
+def correction(graph: Graph, target: Target) -> float:
+    """What the modelled costs of these nodes are to be multiplied by. It is 1 if there is no estimate."""
+    module = sample_module(graph, target)
+    modelled_s = cost.layers_s(module.layers, target)
+    if modelled_s < cost.LAUNCH_S or toolchain.problem():  # the launch, which is assumed, would hide it
+        return 1.0
+    figures = remembered(graph, (toolchain.VERSION, target), lambda: _estimates_s(module))
+    if not figures:
+        return 1.0
+    ports = sum(graph.values[name].size for name in (*module.inputs, *module.outputs))
+    layers_s = figures[0] - cost.seconds(Counter(ports=ports), target)  # transfers pay for the ports
+    return max(layers_s, _LEAST_SHARE * figures[0]) / modelled_s
+
+
+def _estimates_s(module: Module) -> list[float]:
+    """One, or none where asking again would not help."""
+    _log.info("Asking Sophgo's compiler for the model's time on the %s. It is kept.", module.target)
+    timer = threading.Timer(_LONGEST_S, (is_late := threading.Event()).set)
+    timer.start()
+    try:
+        bmodel, estimate_s = compile_bmodel(module, is_late)
+    except (Fault, DeviceError) as error:
+        if isinstance(error, DeviceError) and not is_late.is_set():
+            raise
+        cause = f"it took over {_LONGEST_S:.0f} s" if is_late.is_set() else error
+        _log.warning("The %s keeps its modelled costs for this model: %s.", module.target, cause)
+        return []
+    finally:
+        timer.cancel()
+    if not module.scales:
+        with cache.locked(bmodel.key):
+            if cache.read(bmodel.key) is None:
+                cache.write(bmodel.key, cache.Entry(bmodel.content))
+    return [estimate_s] if estimate_s else []

@@ -1,0 +1,112 @@
+"""How the chip computes a segment: each node's precision, and the scale of each value that is in int8.
+
+The chip's int8 has no zero point. A value that is never negative is unsigned, and any other is symmetric.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from partita.devices.bm.subgraph import Subgraph
+from partita.devices.hosted.verification import Ranges
+from partita.graph.ir import Array, Graph, Node
+from partita.graph.partition.device import Refusal
+
+MOVING_LAYERS = frozenset({"Reshape", "Permute", "Slice", "Upsample"})
+"""Their results have the scale of their operands."""
+# The compiler computes any other in float, whatever it is asked for.
+_INT8_LAYERS = MOVING_LAYERS | {
+    *("Conv", "Deconv", "MatMul", "MaxPool", "AvgPool", "BatchNorm", "Concat", "Pad"),
+    *("Add", "Sub", "Mul", "MulConst", "Relu", "LeakyRelu", "PRelu", "Clip"),
+    *("Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "GELU"),
+}
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_TAKE_A_RELU = (*_WEIGHTED, "Add", "Sum", "Mul", "BatchNormalization")
+_SMALLEST_THRESHOLD = 1e-5  # the compiler's own
+
+
+class Scale(NamedTuple):
+    threshold: float
+    """The largest magnitude that is held."""
+    signed: bool
+
+    @classmethod
+    def of(cls, low: float, high: float) -> "Scale":
+        if math.isclose(low * 127, high * -128, rel_tol=1e-4):  # a QDQ model's own symmetric scale
+            low = -high
+        return cls(max(-low, high, _SMALLEST_THRESHOLD), low < 0)
+
+    def rounded(self, array: Array) -> Array:
+        lowest, highest = (-128, 127) if self.signed else (0, 255)
+        level = np.float32(self.threshold / highest)
+        return np.asarray(np.clip(np.rint(array / level), lowest, highest) * level, np.float32)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    precisions: Mapping[str, str]
+    """By node name."""
+    ranges: Ranges = field(default_factory=dict)
+
+    @classmethod
+    def uniform(cls, graph: Graph, precision: str, ranges: Ranges | None = None) -> "Arithmetic":
+        return cls({node.name: precision for node in graph.nodes}, ranges or {})
+
+    def fused(self, graph: Graph) -> "Arithmetic":
+        """With each node that the compiler merges into the one before it in that one's precision."""
+        precisions = {node.name: self.precisions[node.name] for node in graph.nodes}
+        for node in graph.nodes:
+            if follower := merged_follower(graph, node):
+                precisions[follower.name] = precisions[node.name]
+        return Arithmetic(precisions, self.ranges)
+
+    @property
+    def narrowest(self) -> str:
+        return next(p for p in ("int8", "bf16", "fp16", "fp32") if p in self.precisions.values())
+
+    def scale(self, name: str) -> Scale | None:
+        return Scale.of(*self.ranges[name]) if name in self.ranges else None
+
+
+def merged_follower(graph: Graph, node: Node) -> Node | None:
+    """The next node, if the two become one layer. The value between them is then never stored."""
+    if (follower := graph.follower(node)) is None:
+        return None
+    if follower.op == "Relu":
+        return follower if node.op in _TAKE_A_RELU else None
+    if node.op == "Conv" and follower.op == "BatchNormalization":
+        return follower
+    if node.op not in ("Conv", "MatMul") or follower.op != "Add":
+        return None
+    dims = graph.values[node.writes[0]].dims
+    channels = dims[1:2] if node.op == "Conv" else dims[-1:]
+    added = [graph.constants[name].size for name in follower.reads if name in graph.constants]
+    return follower if added and added == list(channels) else None  # a bias
+
+
+def require_int8_layers(net: Subgraph) -> None:
+    """Refuse a node's layers unless they have an int8 form, and all but one of them only move data."""
+    for tensor in net.layers:
+        if tensor.layer not in _INT8_LAYERS:
+            raise Refusal(f"the chip computes its {tensor.layer} layer in float")
+    if sum(tensor.layer not in MOVING_LAYERS for tensor in net.layers) > 1:
+        raise Refusal("it takes several layers, and the values between them have no calibrated range")
+
+
+def rounded_weights(node: Node, weights: Array) -> Array:
+    """A convolution has a scale for each filter, and anything else has one in all."""
+    filters = {"Conv": 0, "ConvTranspose": 1}.get(node.op)
+    others = tuple(axis for axis in range(weights.ndim) if axis != filters)
+    level = np.maximum(np.abs(weights).max(others, keepdims=True), np.finfo(np.float32).eps) / 127
+    return np.asarray(np.rint(weights / level) * level, np.float32)
+
+
+def int8_weights(graph: Graph, node: Node) -> dict[str, Array]:
+    """As the chip holds them. Biases have 32 bits."""
+    name = node.input(1)
+    if node.op in _WEIGHTED and name in graph.constants:
+        return {name: rounded_weights(node, graph.constants[name])}
+    return {}
