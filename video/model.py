@@ -160,7 +160,7 @@ def _preprocessor(image: ImageInput, settings: Settings, card: Card, task: type[
         Normalisation(settings.mean or levels.mean, settings.std or levels.std),
         settings.resize or card.resize or task.resize,
         bgr=_given(settings.bgr, _given(card.bgr, task.bgr)),
-        bar_level=_given(card.bar_level, task.bar_level),
+        bar_level=None if card.pads_with_zeros else task.bar_level,
     )
 
 

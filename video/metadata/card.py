@@ -26,7 +26,8 @@ class Card:
     resize: str | None = None
     normalisation: Normalisation | None = None
     bgr: bool | None = None
-    bar_level: float | None = None
+    pads_with_zeros: bool = False
+    """Whether the padding is added after normalising."""
     keypoints: tuple[int, int] | None = None
     """How many points an object has, and how many numbers a point."""
     finished: bool = False

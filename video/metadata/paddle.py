@@ -18,7 +18,8 @@ from partita.video.transforms.preprocess import Normalisation
 _FILE_NAMES = ("inference.yml", "infer_cfg.yml")
 _LARGEST_FILE_BYTES = 2**21
 _TASKS = {"CTCLabelDecode": "ctc", "DBPostProcess": "text"}
-_Levels = tuple[float, float, float]
+_Levels = tuple[str, str, str]  # as text, since YAML has numbers such as `1.` that msgspec does not read
+_BAD_DATA = ValueError, ArithmeticError, RecursionError, msgspec.ValidationError
 _log = logging.getLogger("partita")
 
 
@@ -29,8 +30,8 @@ class _Step(Struct):
     size: Size | None = None
     keep_ratio: bool = False
     stride: int = 1
-    mean: _Levels = (0, 0, 0)
-    std: _Levels = (1, 1, 1)
+    mean: _Levels = ("0", "0", "0")
+    std: _Levels = ("1", "1", "1")
     is_scale: bool = True
     scale: str | None = None
     norm_type: str = "mean_std"
@@ -88,7 +89,7 @@ def _read_file(path: Path) -> Card | None:
         # This loader gives only text, lists and tables: it builds no object, and `no` stays a label.
         file = msgspec.convert(yaml.load(read_text(path), yaml.BaseLoader), _File)
         return replace(_card_of(file), files=[path])
-    except (ValueError, ArithmeticError, RecursionError, yaml.YAMLError, PartitaError) as error:
+    except (*_BAD_DATA, yaml.YAMLError, PartitaError) as error:
         _log.warning("%s is left out, since it is not as Paddle writes it: %s", path, brief(error))
         return None
 
@@ -121,8 +122,7 @@ def _card_of(file: _File) -> Card:
         return replace(card, size=pair(pad.size)[::-1], resize="corner")
     stride = max(1, (step("PadStride") or _Step()).stride)
     short, long = sorted(math.ceil(side / stride) * stride for side in pair(resize.target_size))
-    mean = card.normalisation.mean if card.normalisation else (0,)  # it pads with zeros, after normalising
-    return replace(card, size=(long, short), resize="corner", bar_level=sum(mean) / len(mean))
+    return replace(card, size=(long, short), resize="corner", pads_with_zeros=True)
 
 
 def _normalisation(step: _Step) -> Normalisation:
@@ -130,7 +130,8 @@ def _normalisation(step: _Step) -> Normalisation:
     if step.scale not in (None, "", "null"):  # a number, or a fraction such as 1./255.
         above, _, below = str(step.scale).partition("/")
         full = round(float(below or 1) / float(above), 3)
-    mean, std = (step.mean, step.std) if step.norm_type == "mean_std" else ((0, 0, 0), (1, 1, 1))
+    levels = step if step.norm_type == "mean_std" else _Step()
+    mean, std = list(map(float, levels.mean)), list(map(float, levels.std))
     if not all(std) or not all(map(math.isfinite, (full, *mean, *std))):
         raise ValueError("its mean and std must be finite, and its std other than 0")
     return Normalisation([x * full for x in mean], [x * full for x in std])

@@ -110,7 +110,7 @@ def _stamp(picture: Array, points: Array, side: int, colour: Colour) -> None:
     """A square around each point."""
     height, width = picture.shape[:2]
     points = points[((points >= 0) & (points <= (width, height))).all(axis=1)]
-    places = points.astype(int)[:, :, None] + (np.arange(side) - side // 2)
+    places = points.round().astype(int)[:, :, None] + (np.arange(side) - side // 2)
     picture[places[:, 1, :, None].clip(0, height - 1), places[:, 0, None, :].clip(0, width - 1)] = colour
 
 

@@ -78,14 +78,15 @@ class Preprocessor:
         resize: str,
         *,
         bgr: bool,
-        bar_level: float = BAR_LEVEL,
+        bar_level: float | None = BAR_LEVEL,
     ) -> None:
+        """With no `bar_level`, the model gets zeros where the frame does not reach."""
         self.image, self.size = image, image.size
         self._resize, self._bgr = resize, bgr
         levels = AS_IS if image.value.dtype == np.uint8 else normalisation
         self._mean, self._std = self._per_channel(levels.mean), self._per_channel(levels.std)
         self._shifts, self._divides = bool(self._mean.any()), bool((self._std != 1).any())
-        self._bar = (np.float32(bar_level) - self._mean) / self._std
+        self._bar = 0 if bar_level is None else (np.float32(bar_level) - self._mean) / self._std
 
     def view(self, frame: Frame) -> View:
         """With no picture, as when a frame comes as tensors, the input stands for the frame."""
