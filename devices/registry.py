@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from partita.devices.bm.device import BmDevice, cards
+from partita.devices.cpu import convert
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.openvino.device import OpenVinoDevice, openvino_accelerators, openvino_devices
@@ -81,7 +82,8 @@ def usual_devices(check: bool = True) -> list[Device]:
 
 
 def survey() -> list[Availability]:
-    found = [Availability("cpu", True, f"onnxruntime on {usable_cores()} cores; takes every op")]
+    cpu = f"onnxruntime on {usable_cores()} cores; takes every op; {convert.described()}"
+    found = [Availability("cpu", True, cpu)]
     real = (*(cards() or ["bm:0"]), *(openvino_devices() or ["openvino:CPU"]), *(providers() or ["ort:CUDA"]))
     for name in (*_SIMULATED, *real, "fpga:0", *_plug_ins()):
         try:
@@ -95,7 +97,7 @@ def _described(device: Device) -> str:
     if device.simulation:
         return f"simulated: {device.simulation}"
     if isinstance(device, BmDevice):
-        return f"a Sophgo card, {device.target}"
+        return f"a Sophgo {device.chip}, in {', '.join(device.precisions)}"
     if isinstance(device, OpenVinoDevice | OrtDevice):
         return f"{'onnxruntime' if isinstance(device, OrtDevice) else 'OpenVINO'} {device.version}"
     return "a plug-in"

@@ -19,6 +19,7 @@ from partita.devices.hosted.timing import remembered
 from partita.devices.hosted.verification import Fault
 from partita.graph.ir import Graph, Node
 from partita.graph.partition.device import Refusal
+from partita.graph.quantisation.calibration import Precision
 from partita.support.errors import DeviceError
 
 _LONGEST_S = 60.0  # a plan waits no longer for one precision
@@ -29,7 +30,7 @@ _log = logging.getLogger("partita")
 def sample_module(graph: Graph, target: Target) -> Module:
     """A module that takes as long as the real one, and needs no calibration."""
 
-    def precision_of(node: Node) -> str:
+    def precision_of(node: Node) -> Precision:
         bridge(net := Subgraph(graph, graph.variables(node), target), node)
         try:
             require_int8_layers(net)
@@ -46,8 +47,7 @@ def sample_module(graph: Graph, target: Target) -> Module:
 def correction(graph: Graph, target: Target) -> float:
     """What the modelled costs of these nodes are to be multiplied by. It is 1 if there is no estimate."""
     module = sample_module(graph, target)
-    modelled_s = cost.layers_s(module.layers, target)
-    if modelled_s < cost.LAUNCH_S or toolchain.problem():  # the launch, which is assumed, would hide it
+    if toolchain.problem() or not (modelled_s := cost.layers_s(module.layers, target)):
         return 1.0
     figures = remembered(graph, (toolchain.VERSION, target), lambda: _estimates_s(module))
     if not figures:

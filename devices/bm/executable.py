@@ -13,7 +13,7 @@ from partita.devices.bm.process import Block
 from partita.devices.bm.worker import Slot, Worker
 from partita.devices.cpu.device import HostExecutable
 from partita.devices.hosted.verification import Fault
-from partita.graph.ir import Array, Graph
+from partita.graph.ir import Array, Graph, Value
 from partita.graph.partition.device import Executable, Resident
 from partita.graph.partition.segment import Segment
 from partita.graph.work import bytes_moved, multiply_adds
@@ -28,6 +28,21 @@ class _Batch(NamedTuple):
     """The values that are in device memory."""
 
 
+def on_host(
+    worker: Worker, values: Mapping[str, Value], tensors: Mapping[str, Array | Resident]
+) -> dict[str, Array]:
+    """Those that only the device holds are fetched."""
+
+    def fetched(name: str, tensor: Array | Resident) -> Array:
+        if not isinstance(tensor, Resident):
+            return tensor
+        if tensor.array is not None:
+            return tensor.array
+        return worker.download(tensor.handle).reshape(values[name].dims)
+
+    return {name: fetched(name, tensor) for name, tensor in tensors.items()}
+
+
 class Reshaping(HostExecutable):
     """A segment that only reshapes, and so has no bmodel."""
 
@@ -36,13 +51,7 @@ class Reshaping(HostExecutable):
         self._values, self._worker = graph.values, worker
 
     def dispatch(self, prepared: Mapping[str, Array | Resident]) -> Mapping[str, Array]:
-        arrays = {
-            name: self._worker.download(x.handle).reshape(self._values[name].dims)
-            if isinstance(x, Resident)
-            else x
-            for name, x in prepared.items()
-        }
-        return super().dispatch(arrays)
+        return super().dispatch(on_host(self._worker, self._values, prepared))
 
 
 class BmodelExecutable(Executable):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from partita.devices.bm.bridges import bridge
-from partita.devices.bm.precisions import MOVING_LAYERS, Arithmetic, Scale, merged_follower
+from partita.devices.bm.precisions import MOVING_LAYERS, Arithmetic, Scale
 from partita.devices.bm.subgraph import Attribute, Si32, Subgraph, Tensor
 from partita.devices.bm.targets import Target
 from partita.graph.ir import Graph
@@ -85,16 +85,11 @@ class Module:
         return self._references[tensor].removeprefix("%")
 
     def _scales(self, net: Subgraph) -> dict[str, Scale]:
-        """A tensor with no range gets that of the layer that it is merged into, or else its operand's."""
+        """A tensor with no range is in float, or only moves data. It gets its operand's scale."""
         scales: dict[Tensor | None, Scale] = {}
-        for node in reversed(self.graph.nodes):
-            follower = merged_follower(self.graph, node)
-            for name in (*node.writes, *self.graph.variables(node)):
-                if scale := self.arithmetic.scale(name):
-                    scales[net.values[name].source] = scale
-                elif follower and name in node.writes:
-                    after = scales.get(net.values[follower.writes[0]].source, _ANY_SCALE)
-                    scales[net.values[name].source] = after._replace(signed=True)
+        for name, tensor in net.values.items():
+            if scale := self.arithmetic.scale(name):
+                scales.setdefault(tensor.source, scale)
         for tensor in self.layers:
             inherited = next((scales[item] for item in tensor.operands if item in scales), _ANY_SCALE)
             if tensor.layer not in MOVING_LAYERS:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from partita.devices.bm.emulator import LARGEST_FP16
 from partita.graph.ir import Array
-from partita.graph.partition.device import Executable
+from partita.graph.partition.device import Executable, Resident
+
+Tensors: TypeAlias = Mapping[str, Array | Resident]
 
 
 class OverflowWatch(Executable):
@@ -17,19 +19,26 @@ class OverflowWatch(Executable):
     """
 
     def __init__(
-        self, executable: Executable, emulate: Callable[[], Executable], *, first_batch: bool
+        self,
+        executable: Executable,
+        emulate: Callable[[], Executable],
+        fetch: Callable[[Tensors], Mapping[str, Array]],
+        *,
+        first_batch: bool,
     ) -> None:
-        self._executable, self._emulator, self._suspect = executable, cache(emulate), first_batch
+        """`fetch` gives the host's copies of values, which may lie on the device."""
+        self._executable, self._fetch = executable, fetch
+        self._emulator, self._suspect = cache(emulate), first_batch
 
-    def prepare(self, inputs: Mapping[str, Array]) -> tuple[Mapping[str, Array], Any]:
+    def prepare(self, inputs: Tensors) -> tuple[Tensors, Any]:
         return inputs, self._executable.prepare(inputs)
 
-    def dispatch(self, prepared: tuple[Mapping[str, Array], Any]) -> tuple[Mapping[str, Array], Any]:
+    def dispatch(self, prepared: tuple[Tensors, Any]) -> tuple[Tensors, Any]:
         return prepared[0], self._executable.dispatch(prepared[1])
 
-    def collect(self, finished: tuple[Mapping[str, Array], Any]) -> Mapping[str, Array]:
-        inputs, outputs = finished[0], self._executable.collect(finished[1])
-        arrays = (*inputs.values(), *outputs.values())
+    def collect(self, finished: tuple[Tensors, Any]) -> Tensors:
+        inputs, outputs = self._fetch(finished[0]), self._executable.collect(finished[1])
+        arrays = (*inputs.values(), *self._fetch(outputs).values())
         if self._suspect or not all(
             array.min() > -LARGEST_FP16 and array.max() < LARGEST_FP16 for array in arrays
         ):

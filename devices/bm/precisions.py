@@ -14,6 +14,7 @@ from partita.devices.bm.subgraph import Subgraph
 from partita.devices.hosted.verification import Ranges
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Refusal
+from partita.graph.quantisation.calibration import Calibration, Precision
 
 MOVING_LAYERS = frozenset({"Reshape", "Permute", "Slice", "Upsample"})
 """Their results have the scale of their operands."""
@@ -25,6 +26,8 @@ _INT8_LAYERS = MOVING_LAYERS | {
 }
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _TAKE_A_RELU = (*_WEIGHTED, "Add", "Sum", "Mul", "BatchNormalization")
+_KEEP_THEIR_RANGE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "MaxPool")
+_COARSEST_FIRST = ("int8", "bf16", "fp16", "fp32")
 _SMALLEST_THRESHOLD = 1e-5  # the compiler's own
 
 
@@ -47,13 +50,13 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Arithmetic:
-    precisions: Mapping[str, str]
+    precisions: Mapping[str, Precision]
     """By node name."""
     ranges: Ranges = field(default_factory=dict)
 
     @classmethod
-    def uniform(cls, graph: Graph, precision: str, ranges: Ranges | None = None) -> "Arithmetic":
-        return cls({node.name: precision for node in graph.nodes}, ranges or {})
+    def uniform(cls, graph: Graph, precision: Precision) -> "Arithmetic":
+        return cls({node.name: precision for node in graph.nodes})
 
     def fused(self, graph: Graph) -> "Arithmetic":
         """With each node that the compiler merges into the one before it in that one's precision."""
@@ -64,8 +67,8 @@ class Arithmetic:
         return Arithmetic(precisions, self.ranges)
 
     @property
-    def narrowest(self) -> str:
-        return next(p for p in ("int8", "bf16", "fp16", "fp32") if p in self.precisions.values())
+    def narrowest(self) -> Precision:
+        return min(self.precisions.values(), key=_COARSEST_FIRST.index, default="fp32")
 
     def scale(self, name: str) -> Scale | None:
         return Scale.of(*self.ranges[name]) if name in self.ranges else None
@@ -85,6 +88,28 @@ def merged_follower(graph: Graph, node: Node) -> Node | None:
     channels = dims[1:2] if node.op == "Conv" else dims[-1:]
     added = [graph.constants[name].size for name in follower.reads if name in graph.constants]
     return follower if added and added == list(channels) else None  # a bias
+
+
+def completed_ranges(graph: Graph, calibration: Calibration) -> Ranges:
+    """With those that follow from the others. A QDQ model has none for a value that only a Relu reads."""
+    ranges = dict(calibration.ranges)
+    for node in graph.nodes:
+        if node.op in _KEEP_THEIR_RANGE and node.inputs[0] in ranges:
+            ranges.setdefault(node.outputs[0], ranges[node.inputs[0]])
+        follower = graph.follower(node)
+        if follower and follower.op in ("Relu", "Clip") and follower.outputs[0] in ranges:
+            largest = calibration.threshold(follower.outputs[0])  # what lies beyond would be cut off anyway
+            ranges.setdefault(node.writes[0], (-largest, largest))
+    return ranges
+
+
+def require_ranges(graph: Graph, node: Node, ranges: Ranges) -> None:
+    """Those of the nodes that are merged into it too."""
+    for name in (*graph.variables(node), *node.writes):
+        if name not in ranges:
+            raise Refusal(f"{name!r} has no calibrated range")
+    if follower := merged_follower(graph, node):
+        require_ranges(graph, follower, ranges)
 
 
 def require_int8_layers(net: Subgraph) -> None:

@@ -1,10 +1,12 @@
 """The chips and precisions that the compiler builds for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from partita.graph.quantisation.calibration import BYTES, Precision
 from partita.support.errors import DeviceError
 
-PRECISIONS = {
+PRECISIONS: Mapping[str, tuple[Precision, ...]] = {
     "bm1684": ("fp32",),  # its int8 is too coarse: ResNet-18 keeps a cosine of 0.76
     "bm1684x": ("fp32", "fp16", "bf16", "int8"),
     "bm1688": ("fp32", "fp16", "int8"),
@@ -14,14 +16,13 @@ CHIP_IDS = {0x1684: "bm1684", 0x1686: "bm1684x", 0x1686A200: "bm1688"}
 """What `bm_get_chipid` answers."""
 MODES = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int8": "INT8"}
 """The compiler's names. A device's name may use them too."""
-BITS = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8}
 _BY_MODE = {mode.lower(): precision for precision, mode in MODES.items()}
 
 
 @dataclass(frozen=True)
 class Target:
     chip: str = "bm1688"  # it simulates fastest
-    precision: str = "fp32"
+    precision: Precision = "fp32"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", _BY_MODE.get(self.precision, self.precision))
@@ -32,7 +33,7 @@ class Target:
 
     @property
     def bits(self) -> int:
-        return BITS[self.precision]
+        return 8 * BYTES[self.precision]
 
     def __str__(self) -> str:
         return f"{self.chip.upper()} {self.precision}"

@@ -1,6 +1,6 @@
 """Giving each image its place in memory.
 
-Steps run one after another, so an image lives from the step that writes it to the last that reads it. The
+Commands run in turn, so an image lives from the command that writes it to the last that reads it. The
 largest images are placed first, each in the lowest gap that is free for all its life. That costs
 O(images x images alive together).
 """
@@ -12,7 +12,7 @@ from dataclasses import replace
 from partita.devices.fpga.launches import Command, Image
 
 
-def place_images(steps: Sequence[Command], ports: Mapping[Image, str]) -> dict[Image, Image]:
+def place_images(commands: Sequence[Command], ports: Mapping[Image, str]) -> dict[Image, Image]:
     """`ports` gives the region of each of the segment's inputs and outputs."""
     placed: dict[Image, Image] = {}
     ends: Counter[str] = Counter()
@@ -21,12 +21,12 @@ def place_images(steps: Sequence[Command], ports: Mapping[Image, str]) -> dict[I
         ends[region] += image.footprint
 
     lives: dict[Image, range] = {}
-    for index, step in enumerate(steps):
-        for image in (*step.sources, step.target):
+    for index, command in enumerate(commands):
+        for image in (*command.sources, command.target):
             if image not in placed:
                 lives[image] = range(lives[image].start if image in lives else index, index + 1)
 
-    taken: list[list[tuple[int, int]]] = [[] for _ in steps]
+    taken: list[list[tuple[int, int]]] = [[] for _ in commands]
     for image in sorted(lives, key=lambda item: -item.footprint):
         offset = 0
         for start, end in sorted({span for index in lives[image] for span in taken[index]}):

@@ -1,4 +1,4 @@
-"""Turning a segment into a program: steps, the byte images of its weights, and a place for everything."""
+"""Turning a segment into a program: commands, the byte images of its weights, and a place for everything."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -17,12 +17,12 @@ from partita.graph.partition.segment import Segment
 
 @dataclass(frozen=True)
 class Routine:
-    """The steps of one group of nodes."""
+    """The commands of one group of nodes."""
 
     nodes: tuple[str, ...]
     items: int
     """How many images a batch has here. A segment's branches need not agree on that."""
-    steps: tuple[Command, ...]
+    commands: tuple[Command, ...]
 
 
 @dataclass(frozen=True)
@@ -56,26 +56,26 @@ def compile_segment(segment: Segment, *, scale_each_filter: bool = True) -> Prog
         if scale_each_filter and layer.engine in ("conv", "fc", "deconv"):
             layer = _with_each_filter_scaled(layer)
         names, sources = group.names, tuple(map(image_of, layer.sources))
-        steps = lower(layer, sources, image_of(layer.target), partial(store, names[0]))
-        routines.append(Routine(names, graph.values[layer.target].dims[0], tuple(steps)))
+        commands = lower(layer, sources, image_of(layer.target), partial(store, names[0]))
+        routines.append(Routine(names, graph.values[layer.target].dims[0], tuple(commands)))
 
     ports = {name: image_of(name) for name in (*segment.inputs, *segment.outputs)}
     regions = {
         image: f"kept{index}" if name in segment.resident | segment.kept else Region.PORTS
         for index, (name, image) in enumerate(ports.items())
     }
-    placed = place_images([step for routine in routines for step in routine.steps], regions)
+    placed = place_images([command for routine in routines for command in routine.commands], regions)
     nbytes: dict[str, int] = {Region.WEIGHTS: _end(weights), Region.ARENA: 0, Region.PORTS: 0}
     for image in placed.values():
         nbytes[image.region] = max(nbytes.get(image.region, 0), image.offset + image.footprint)
 
-    def located(step: Command) -> Command:
+    def located(command: Command) -> Command:
         return replace(
-            step, sources=tuple(placed[image] for image in step.sources), target=placed[step.target]
+            command, sources=tuple(placed[image] for image in command.sources), target=placed[command.target]
         )
 
     return Program(
-        tuple(replace(routine, steps=tuple(map(located, routine.steps))) for routine in routines),
+        tuple(replace(routine, commands=tuple(map(located, routine.commands))) for routine in routines),
         tuple(weights),
         {name: placed[image] for name, image in ports.items()},
         nbytes,

@@ -22,21 +22,21 @@ class Board:
     flush_s: Seconds
     scale_each_filter: bool
 
-    def step_s(self, step: Command) -> float:
+    def command_s(self, command: Command) -> float:
         """Alignment padding costs as real work does."""
-        height, width, channels = step.target.shape
-        if not isinstance(step, Launch):
-            return len(step.sources) * self.flush_s + self.copy_s(step.target.nbytes)
-        taps = math.prod(step.kernel.size) if isinstance(step, Convolution | Depthwise | Pooling) else 1
-        if isinstance(step, Convolution):
-            rows = step.groups * align(channels // step.groups, FILTER_ALIGN)
-            weight_bytes = rows * align(step.sources[0].channels // step.groups * taps, ELEMENT_ALIGN)
+        height, width, channels = command.target.shape
+        if not isinstance(command, Launch):
+            return len(command.sources) * self.flush_s + self.copy_s(command.target.nbytes)
+        taps = math.prod(command.kernel.size) if isinstance(command, Convolution | Depthwise | Pooling) else 1
+        if isinstance(command, Convolution):
+            rows = command.groups * align(channels // command.groups, FILTER_ALIGN)
+            weight_bytes = rows * align(command.sources[0].channels // command.groups * taps, ELEMENT_ALIGN)
             compute_s = height * width * weight_bytes / self.multiply_adds_per_s
         else:
             window = taps * align(channels, ELEMENT_ALIGN)
-            weight_bytes = 2 * window * isinstance(step, Depthwise)
+            weight_bytes = 2 * window * isinstance(command, Depthwise)
             compute_s = height * width * window / self.window_taps_per_s
-        nbytes = weight_bytes + sum(image.nbytes for image in (*step.sources, step.target))
+        nbytes = weight_bytes + sum(image.nbytes for image in (*command.sources, command.target))
         return self.launch_s + max(compute_s, nbytes / self.memory_bytes_per_s)
 
     def copy_s(self, nbytes: int) -> float:

@@ -41,7 +41,8 @@ class FpgaDevice(Device):
             cost_s = None
             for layer in layers_from(graph, node):
                 cost_s = self._layer_s(graph, layer) if cost_s is None else cost_s  # what is fused on is free
-                yield Group(layer.nodes, cost_s)
+                # It finds each image's scale as it runs, so its int8 needs no calibration.
+                yield Group(layer.nodes, cost_s, "int8" if layer.engine in ("conv", "deconv") else "fp16")
 
         return Offer.collect(graph, groups_from)
 
@@ -62,5 +63,5 @@ class FpgaDevice(Device):
 
     def _layer_s(self, graph: Graph, layer: Layer) -> float:
         *sources, target = (Image(*image_shape(graph, name)) for name in (*layer.sources, layer.target))
-        steps = lower(layer, tuple(sources), target, store=lambda kind, make: 0)
-        return graph.values[layer.target].dims[0] * sum(map(self._board.step_s, steps))
+        commands = lower(layer, tuple(sources), target, store=lambda kind, make: 0)
+        return graph.values[layer.target].dims[0] * sum(map(self._board.command_s, commands))

@@ -69,8 +69,8 @@ class FpgaExecutable(Executable, Generic[B]):
         for item in range(self._items):
             buffers = self._shared | {x: own[item] for x, own in prepared.buffers.items() if item < len(own)}
             for routine in self._program.routines:
-                for step in routine.steps if item < routine.items else ():
-                    self._take(step, routine, buffers)
+                for command in routine.commands if item < routine.items else ():
+                    self._take(command, routine, buffers)
         return prepared
 
     def collect(self, finished: _Batch[B]) -> Mapping[str, Array | Resident]:
@@ -95,16 +95,16 @@ class FpgaExecutable(Executable, Generic[B]):
         spare = self._spare[region]
         return spare.pop() if spare else self._driver.allocate(self._program.nbytes[region])
 
-    def _take(self, step: Command, routine: Routine, buffers: Mapping[str, B]) -> None:
-        target = buffers[step.target.region]
-        if not isinstance(step, Launch):
-            sources = [self._read(buffers[image.region], image) for image in step.sources]
-            self._write(target, step.target, *arm.rearrange(step, sources))
+    def _take(self, command: Command, routine: Routine, buffers: Mapping[str, B]) -> None:
+        target = buffers[command.target.region]
+        if not isinstance(command, Launch):
+            sources = [self._read(buffers[image.region], image) for image in command.sources]
+            self._write(target, command.target, *arm.rearrange(command, sources))
             return
-        self._driver.launch(step, buffers)
+        self._driver.launch(command, buffers)
         # At once, since a later launch could turn an infinity into a finite, wrong number.
-        self._driver.invalidate(target, step.target.pair_offset, PAIR_BYTES)
-        if math.isinf(images.pair_at(target.memory, step.target.pair_offset)[0]):
+        self._driver.invalidate(target, command.target.pair_offset, PAIR_BYTES)
+        if math.isinf(images.pair_at(target.memory, command.target.pair_offset)[0]):
             raise NodesRejected(self._segment.device, routine.nodes, "the result overflows fp16")
 
     def _read(self, buffer: B, image: Image) -> Array:

@@ -1,4 +1,4 @@
-"""A program as files: its byte images, and its steps as text."""
+"""A program as files: its byte images, and its commands as text."""
 
 import re
 from collections.abc import Iterator
@@ -31,15 +31,15 @@ def _lines(program: Program, names: dict[WeightImage, str]) -> Iterator[str]:
     for routine in program.routines:
         repeats = f", for each of {routine.items} images" if routine.items > 1 else ""
         yield f"\n# {' + '.join(map(repr, routine.nodes))}{repeats}"
-        for step in routine.steps:
-            name = type(step).__name__ + ("" if isinstance(step, Launch) else " (ARM core)")
-            yield f"{name}: {', '.join(map(_image, step.sources))} -> {_image(step.target)}"
-            yield f"    {', '.join(_arguments(step))}"
+        for command in routine.commands:
+            name = type(command).__name__ + ("" if isinstance(command, Launch) else " (ARM core)")
+            yield f"{name}: {', '.join(map(_image, command.sources))} -> {_image(command.target)}"
+            yield f"    {', '.join(_arguments(command))}"
 
 
-def _arguments(step: Command) -> Iterator[str]:
-    for name in (item.name for item in fields(step)[2:]):
-        match value := getattr(step, name):
+def _arguments(command: Command) -> Iterator[str]:
+    for name in (item.name for item in fields(command)[2:]):
+        match value := getattr(command, name):
             case Kernel():
                 yield "kernel {}x{}, stride {}x{}, padding {}x{}".format(
                     *value.size, *value.strides, *value.padding

@@ -1,11 +1,11 @@
-"""Turning one layer into steps that each fit an engine.
+"""Turning one layer into commands that each fit an engine.
 
 - Padding beyond what both sides share is laid out by the ARM core.
 - Groups that one launch cannot hold are dealt out to several, and the results joined.
 - So are too many filters, a division to a launch.
 - Too many input channels are cut into parts, whose results are added.
 
-Weights are packed only if `store` asks for them. So the cost model, which does not, prices the very steps
+Weights are packed only if `store` asks for them. So the cost model, which does not, prices the very commands
 that would run. Raises `Refusal` where no split is enough.
 """
 
@@ -55,26 +55,28 @@ def lower(layer: Layer, sources: tuple[Image, ...], target: Image, store: Store)
         case "bypass":
             lowering.bypass(layer, sources[0], target)
         case "sum":
-            lowering.steps.append(Sum(sources, target, layer.activation))
-    return lowering.steps
+            lowering.commands.append(Sum(sources, target, layer.activation))
+    return lowering.commands
 
 
 class _Lowering:
     def __init__(self, store: Store) -> None:
-        self.steps: list[Command] = []
+        self.commands: list[Command] = []
         self._store = store
 
     def pad(self, layer: Layer, source: Image) -> Image:
         top, left, bottom, right = layer.extra_padding
         padded = Image(top + source.height + bottom, left + source.width + right, source.channels)
-        self.steps.append(Pad((source,), padded, (top, left), _LOWEST_HALF if layer.engine == "max" else 0.0))
+        self.commands.append(
+            Pad((source,), padded, (top, left), _LOWEST_HALF if layer.engine == "max" else 0.0)
+        )
         return padded
 
     def depthwise(self, layer: Layer, source: Image, target: Image) -> None:
         scale = layer.scale.astype(np.float32).reshape(-1, 1, 1, 1)
         weights = self._store("depthwise", lambda: bytes(formats.pack_depthwise(layer.weights * scale)))
         bias = self._store("bias", lambda: bytes(formats.pack_rows(layer.bias.astype("<f2")[None])))
-        self.steps.append(Depthwise((source,), target, layer.kernel, weights, bias, layer.activation))
+        self.commands.append(Depthwise((source,), target, layer.kernel, weights, bias, layer.activation))
 
     def pool(self, layer: Layer, source: Image, target: Image) -> None:
         kernel = layer.kernel
@@ -88,12 +90,12 @@ class _Lowering:
             ]
         for window, before, after in passes:
             reciprocal = None if layer.engine == "max" else 1 / math.prod(window.size)
-            self.steps.append(Pooling((before,), after, window, reciprocal))
+            self.commands.append(Pooling((before,), after, window, reciprocal))
 
     def bypass(self, layer: Layer, source: Image, target: Image) -> None:
         spans = _spans(source.height, limits.most_bypass_rows(source.width, source.channels))
         for rows, part in self._joined(target, _ROWS, spans):
-            self.steps.append(Sum((self._slice(source, _ROWS, rows),), part, layer.activation))
+            self.commands.append(Sum((self._slice(source, _ROWS, rows),), part, layer.activation))
 
     def convolve(self, layer: Layer, source: Image, target: Image) -> None:
         channels, filters = source.channels // layer.groups, target.channels // layer.groups
@@ -131,7 +133,7 @@ class _Lowering:
             if total is not None:
                 is_last = read is spans[-1]
                 terms, part = (total, part), target if is_last else Image(*target.shape)
-                self.steps.append(Sum(terms, part, layer.activation if is_last else Activation()))
+                self.commands.append(Sum(terms, part, layer.activation if is_last else Activation()))
             total = part
 
     def _deconvolve(self, layer: Layer, source: Image, target: Image) -> None:
@@ -146,7 +148,7 @@ class _Lowering:
             layer, kernel=kernel, scale=np.tile(layer.scale, stride), bias=np.tile(layer.bias, stride)
         )
         self._launch(each, partial(formats.pack_deconv, layer.weights, stride), source, phases)
-        self.steps.append(JoinPhases(tuple(phases), target, layer.kernel.padding[0] % stride))
+        self.commands.append(JoinPhases(tuple(phases), target, layer.kernel.padding[0] % stride))
 
     def _launch(
         self, layer: Layer, pack: Callable[[], FilterImage], source: Image, targets: list[Image]
@@ -165,7 +167,7 @@ class _Lowering:
         for target in targets:
             for own, part in self._joined(target, _CHANNELS, divisions):
                 offsets = filters + own.start * row_bytes, pair, table + 8 * own.start
-                self.steps.append(
+                self.commands.append(
                     Convolution((source,), part, layer.kernel, layer.groups, *offsets, layer.activation)
                 )
             filters += formats.filter_rows(count, each) * row_bytes
@@ -173,7 +175,7 @@ class _Lowering:
     def _slice(self, source: Image, axis: int, span: slice) -> Image:
         part = _part(source, axis, span)
         if part is not source:
-            self.steps.append(Slice((source,), part, axis, span.start))
+            self.commands.append(Slice((source,), part, axis, span.start))
         return part
 
     def _joined(self, target: Image, axis: int, spans: list[slice]) -> Iterator[tuple[slice, Image]]:
@@ -181,7 +183,7 @@ class _Lowering:
         parts = tuple(_part(target, axis, span) for span in spans)
         yield from zip(spans, parts, strict=True)
         if len(parts) > 1:
-            self.steps.append(Join(parts, target, axis))
+            self.commands.append(Join(parts, target, axis))
 
 
 def _phase_kernel(layer: Layer) -> Kernel:

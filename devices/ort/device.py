@@ -1,7 +1,10 @@
 """`ort:CUDA`, `ort:CUDA:1`, `ort:CUDA:gpu_mem_limit=1000000000` and so on."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from partita.devices.hosted.acceptance import refusals_of
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
@@ -21,8 +24,7 @@ _SUFFIX = "ExecutionProvider"
 _GPUS = ("CUDA", "ROCM", "MIGraphX", "Dml")
 _ON_THE_HOST = ("CPU", "Dnnl", "Xnnpack", "ACL")
 _OPTIONS = {"CUDA": {"use_tf32": "0"}}  # TF32 has the precision of fp16
-# TensorRT uses TF32 for fp32, and the others use fp16 on a GPU or an NPU.
-_NARROWER_THAN_ASKED = ("Tensorrt", "NvTensorRTRTX", "CoreML", "QNN", "OpenVINO")
+_NARROWER_THAN_ASKED = ("CoreML", "QNN", "OpenVINO")  # on a GPU or an NPU, they compute fp32 in fp16
 _NARROWING = re.compile("tf32|fp16|bf16")  # in an option's name
 _ONE_LANE = ("Dml",)  # DirectML does not run calls in parallel
 _ALIASES = {"directml": "dml"}
@@ -59,8 +61,9 @@ class OrtDevice(TimedDevice):
         self.shares_host = short in _ON_THE_HOST
         if short in _ONE_LANE:
             self.most_lanes = 1
-        if short in _NARROWER_THAN_ASKED or any(_NARROWING.search(key) for key in given):
+        if _narrows(short, given):
             self.widest = "fp16"
+        self.precisions = ("fp32", "fp16") if self.widest == "fp32" else ("fp16",)
         if short in NVIDIA:
             preload_nvidia_libraries()
         self._require_start(short)
@@ -84,7 +87,12 @@ class OrtDevice(TimedDevice):
 
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
         threads = threads_a_lane(lanes) if self.shares_host else 1
-        return lambda: Session(graph, threads=threads, provider=self._provider).run
+        provider = self._provider
+        if provider.name == f"Tensorrt{_SUFFIX}" and any(
+            v.dtype == np.float16 for v in graph.values.values()
+        ):
+            provider = Provider(provider.name, {**provider.options, "trt_fp16_enable": "True"})
+        return lambda: Session(graph, threads=threads, provider=provider).run
 
     def _objection(self, graph: Graph) -> str | None:
         try:
@@ -94,6 +102,15 @@ class OrtDevice(TimedDevice):
                 return f"{self._provider.name} has no kernel for this {graph.nodes[0].op}"
             return str(error)
         return None
+
+
+def _narrows(provider: str, options: Mapping[str, str]) -> bool:
+    """Whether it computes an fp32 graph with the digits of fp16."""
+    # TensorRT has no option to turn TF32 off, only this variable, which holds for the whole process.
+    if "tensorrt" in provider.lower() and os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0") != "0":
+        return True
+    turned_on = (key for key, value in options.items() if value.lower() not in ("0", "false"))
+    return provider in _NARROWER_THAN_ASKED or any(map(_NARROWING.search, turned_on))
 
 
 def _parsed(name: str) -> tuple[str, str, dict[str, str]]:

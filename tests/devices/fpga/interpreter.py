@@ -13,8 +13,8 @@ from partita.devices.fpga.simulator import Simulator
 f32 = np.float32
 
 
-def steps_of(segment):
-    return [step for routine in compile_segment(segment).routines for step in routine.steps]
+def commands_of(segment):
+    return [command for routine in compile_segment(segment).routines for command in routine.commands]
 
 
 def up(count, multiple):

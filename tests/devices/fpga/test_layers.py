@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import partita
-from tests.devices.fpga.interpreter import steps_of
+from tests.devices.fpga.interpreter import commands_of
 from tests.support.graphs import chain, norm, parse, weights
 from tests.support.oracle import random_inputs, run_and_compare
 
@@ -16,7 +16,7 @@ def deconv(side, stride, padding=0, **more):
 
 
 def launches(plan):
-    return [type(step).__name__ for step in steps_of(plan.segments[0])]
+    return [type(command).__name__ for command in commands_of(plan.segments[0])]
 
 
 PHASES = ["Convolution", "Convolution", "JoinPhases"]

@@ -10,7 +10,7 @@ from partita.devices.fpga.compiler import compile_segment
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.fpga.launches import Region
 from partita.devices.fpga.simulator import Simulator
-from tests.devices.fpga.interpreter import CheckedSimulator, on_driver, steps_of
+from tests.devices.fpga.interpreter import CheckedSimulator, commands_of, on_driver
 from tests.devices.fpga.test_layers import CONV, IMAGE, RUNS
 from tests.support.graphs import chain, random_dags, weights
 from tests.support.oracle import run_and_compare
@@ -96,15 +96,15 @@ def test_buffers_are_allocated_once():
 
 def test_a_chain_needs_room_for_two_images():
     [segment] = segments(chain((1, 4, 8, 8), *[("Conv", weights(4, 4, 1, 1))] * 20))
-    assert compile_segment(segment).nbytes[Region.ARENA] == 2 * steps_of(segment)[0].target.footprint
+    assert compile_segment(segment).nbytes[Region.ARENA] == 2 * commands_of(segment)[0].target.footprint
 
 
 @given(random_dags(most=25))
 def test_images_that_are_alive_together_never_overlap(model):
     for segment in segments(model):
-        steps, lives = steps_of(segment), {}
-        for index, step in enumerate(steps):
-            for image in (*step.sources, step.target):
+        commands, lives = commands_of(segment), {}
+        for index, command in enumerate(commands):
+            for image in (*command.sources, command.target):
                 lives.setdefault(image, []).append(index)
         for a, b in itertools.combinations(lives, 2):
             together = lives[a][0] <= lives[b][-1] and lives[b][0] <= lives[a][-1]

@@ -6,7 +6,7 @@ import pytest
 import partita
 from partita.devices.fpga import arm, formats
 from partita.devices.fpga.launches import Convolution, Image, JoinPhases
-from tests.devices.fpga.interpreter import steps_of
+from tests.devices.fpga.interpreter import commands_of
 from tests.devices.fpga.test_layers import CONV, IMAGE, deconv, launches
 from tests.support.graphs import chain, parse, weights
 from tests.support.oracle import run_and_compare
@@ -23,7 +23,11 @@ def refusal(model, node="n0"):
 
 
 def filter_counts(plan):
-    return [step.target.channels for step in steps_of(plan.segments[0]) if isinstance(step, Convolution)]
+    return [
+        command.target.channels
+        for command in commands_of(plan.segments[0])
+        if isinstance(command, Convolution)
+    ]
 
 
 def test_a_short_last_division_reads_no_further_than_the_weights():
