@@ -4,10 +4,12 @@ import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from partita.devices.cpu.convert import Unwritten
 from partita.graph.ir import Array, Graph, Value, format_shape
 from partita.runtime.batches import Handed
 from partita.support.errors import VideoError
@@ -32,6 +34,8 @@ from partita.video.transforms.view import View
 _NO_VIEW = View.of(1, 1, (1, 1))  # for a model that takes no picture: boxes come as shares
 _USUAL_FRAME = 640, 480
 _T = TypeVar("_T")
+_Row: TypeAlias = Array | tuple[float, float] | Callable[[Array], None]
+"""A frame's row of one input, or what writes it."""
 _log = logging.getLogger("partita")
 
 
@@ -63,21 +67,22 @@ class FittedModel:
         image = self._declared_image or ImageInput(self._inputs)
         return image.size_near(self._card.size or self._sizing.input_size(frame.size, image.fixed))
 
-    def batch(self, frames: Sequence[Frame]) -> Handed:
-        """A short batch is filled up with its last frame, since devices are compiled for one shape."""
+    def batch(self, frames: Sequence[Frame], *, unwritten: bool = False) -> Handed:
+        """A short batch is filled up with its last frame, since devices are compiled for one shape.
+
+        If `unwritten`, the batch is only for an engine, which has the pictures written in a device's format.
+        """
         if self.rows == 1 and frames[0].tensors is not None:
             return Handed(frames[0].tensors)
-        batch = Handed({v.name: np.empty((self.rows, *v.dims[1:]), v.dtype) for v in self._inputs})
-        for row, frame in enumerate(frames):
-            if frame.tensors is not None:
-                for value in self._inputs:
-                    batch[value.name][row] = checked_tensor(frame.tensors, value)[0]
-            elif self.preprocess is not None:
-                self.preprocess.fill(batch, row, frame)
+        rows = [self._row(frame) for frame in frames]
+        batch = Handed()
+        for value in self._inputs:
+            shape, write = (self.rows, *value.dims[1:]), partial(self._write, [x[value.name] for x in rows])
+            if unwritten and value.is_float32 and len(shape) == 4:
+                batch[value.name] = Unwritten(shape, write)
             else:
-                ImageInput(self._inputs)  # says why the model takes no picture
-        for array in batch.values() if len(frames) < self.rows else ():
-            array[len(frames) :] = array[len(frames) - 1]
+                batch[value.name] = np.empty(shape, value.dtype)
+                write(batch[value.name])
         return batch
 
     def row_of(self, outputs: Mapping[str, Array], row: int) -> Mapping[str, Array]:
@@ -101,6 +106,26 @@ class FittedModel:
     def decode(self, frame: Frame, outputs: Mapping[str, Array]) -> Record:
         """The task's fields, in the frame's pixels, from that frame's own outputs."""
         return self.task.decode(outputs, self.view(frame) or _NO_VIEW)
+
+    def _row(self, frame: Frame) -> dict[str, _Row]:
+        """All that can fail, or needs the frame, is done here."""
+        if frame.tensors is not None:
+            return {value.name: checked_tensor(frame.tensors, value)[0] for value in self._inputs}
+        if (preprocess := self.preprocess) is None:
+            ImageInput(self._inputs)  # says why the model takes no picture
+            return {}
+        view = preprocess.view(frame)
+        fill = partial(preprocess.fill, pixels=preprocess.seen(frame, view), view=view)
+        return {preprocess.image.value.name: fill, **preprocess.sizes(view)}
+
+    def _write(self, rows: Sequence[_Row], array: Array) -> None:
+        for index, row in enumerate(rows):
+            if callable(row):
+                row(array[index])
+            else:
+                array[index] = row
+        if len(rows) < self.rows:
+            array[len(rows) :] = array[len(rows) - 1]
 
     def _frame_shapes(
         self, inputs: Sequence[Value], first_frame: Callable[[], Frame]

@@ -111,7 +111,7 @@ def test_a_paddle_detector_is_fed_as_its_file_says(tmp_path):
 
 def test_a_paddle_classifier(tmp_path):
     fitted = fit(saved(tmp_path, head_model(OPEN, np.ones((1, 3))), CLASSIFIER))
-    assert str(fitted.preprocess) == "32x32 RGB, mean 127.5,127.5,127.5, std 127.5,127.5,127.5, by crop"
+    assert str(fitted.preprocess) == "32x32 RGB, mean 127.5, std 127.5, by crop"
     assert fitted.labels == ["a", "b", "c"]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import partita
 from partita.graph.ir import Value
@@ -11,7 +12,9 @@ from partita.video.pipeline.job import Job
 from partita.video.sinks.draw import annotate
 from partita.video.sources.video import Frame
 from partita.video.tasks import make_task
-from tests.support.graphs import chain, parse
+from tests.support.graphs import chain, parse, weights
+from tests.support.heads import fit
+from tests.support.oracle import assert_matches
 
 ORANGE = np.full((100, 200, 3), (200, 100, 0), np.uint8)
 
@@ -205,3 +208,23 @@ def test_a_mask_whose_classes_and_height_have_the_inputs_proportions_too():
     task = make_task(Settings(task="mask"), [Value.of("y", maps)], size)
     [mask] = task.decode({"y": maps}, View.of(*size, size))["masks"]
     assert (mask["class"], mask["area"]) == (15, 600 * 300)
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16", "double"])
+@pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop", "corner", "height"])
+def test_every_pixel_is_normalised_where_the_view_says(dtype, resize):
+    picture = np.random.default_rng(0).integers(0, 256, (30, 20, 3), np.uint8)
+    model = parse(f"g ({dtype}[1,3,12,16] x) => (y) {{ y = Identity(x) }}")
+    view, canvas = View.of(20, 30, (16, 12), resize), Image.new("RGB", (16, 12), (114, 114, 114))
+    canvas.paste(Image.fromarray(Frame(picture, 0, 0).scaled(*view.scaled)), view.corner)
+    right = (np.asarray(canvas)[..., ::-1] - [1.0, 2, 3]) / [50, 60, 70]
+    x = fed(model, picture, resize=resize, mean=(1, 2, 3), std=(50, 60, 70), bgr=True)
+    np.testing.assert_allclose(x[0].transpose(1, 2, 0), right, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", "fpga:sim"])
+def test_an_unwritten_batch_gives_what_a_written_one_does(device):
+    model = fit(chain((1, 3, 8, 8), ("Conv", weights(2, 3, 1, 1))), rows=3, resize="letterbox", bgr=True)
+    frames = [Frame(ORANGE, 0, 0), Frame(ORANGE[:, :50] // 2, 1, 0)]
+    with partita.Engine(partita.partition(model.graph, [device], objective="priority")) as engine:
+        assert_matches(engine.run(model.batch(frames, unwritten=True)), engine.run(model.batch(frames)), 0)

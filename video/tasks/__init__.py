@@ -9,6 +9,7 @@ from partita.support.errors import VideoError, suggestion
 from partita.video.metadata.card import NO_CARD, Card
 from partita.video.settings import Decoder, Settings
 from partita.video.tasks.classify import Classify
+from partita.video.tasks.ctc import Ctc
 from partita.video.tasks.custom import Custom
 from partita.video.tasks.detectors.detr import Detr, RtDetr
 from partita.video.tasks.detectors.heatmap import Heatmap
@@ -18,11 +19,10 @@ from partita.video.tasks.detectors.yolo import YoloV5, YoloX
 from partita.video.tasks.mask import Mask
 from partita.video.tasks.raw import Raw
 from partita.video.tasks.task import Task
+from partita.video.tasks.text import Text
 
-_YOLOS = YoloV5, YoloV8, Pose, Obb, Segment, EndToEnd, YoloX
-TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classify, Heatmap, *_YOLOS, Paddle, PicoDet, Detr, RtDetr, Mask, Raw)
-}
+_DETECTORS = Heatmap, YoloV5, YoloV8, Pose, Obb, Segment, EndToEnd, YoloX, Paddle, PicoDet, Detr, RtDetr
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, *_DETECTORS, Mask, Text, Ctc, Raw)}
 _log = logging.getLogger("partita")
 
 
@@ -64,8 +64,9 @@ def make_task(
     task = kind(replace(settings, labels=settings.labels or card.labels), card)
     if isinstance(task, Raw) and settings.task is None:
         task.reason = _why_raw(outputs, shapes, card)
-    named, classes = len(settings.labels or card.labels), task.class_count(outputs)
-    if classes is not None and 0 < named != classes:
+    classes, labels = task.class_count(outputs), settings.labels or card.labels
+    named = max((count for count, label in enumerate(labels, 1) if label), default=0)  # less blank last lines
+    if classes is not None and named and not named <= classes <= len(labels):
         _log.warning(
             "The model scores %d classes, and %s %d labels. Check %s.",
             classes,

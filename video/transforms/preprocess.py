@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from partita.devices.cpu.convert import look_up
 from partita.graph.ir import Array, Value, format_shape
 from partita.support.errors import VideoError, listing
 from partita.video.sources.video import Frame
@@ -85,50 +86,50 @@ class Preprocessor:
         self._resize, self._bgr = resize, bgr
         levels = AS_IS if image.value.dtype == np.uint8 else normalisation
         self._mean, self._std = self._per_channel(levels.mean), self._per_channel(levels.std)
-        self._shifts, self._divides = bool(self._mean.any()), bool((self._std != 1).any())
-        self._bar = 0 if bar_level is None else (np.float32(bar_level) - self._mean) / self._std
+        self._tables = (np.arange(256, dtype=np.float32) - self._mean) / self._std
+        self._bar = 0 * self._mean if bar_level is None else (np.float32(bar_level) - self._mean) / self._std
 
     def view(self, frame: Frame) -> View:
         """With no picture, as when a frame comes as tensors, the input stands for the frame."""
         width, height = frame.size if all(frame.size) else self.size
         return View.of(width, height, self.size, self._resize)
 
-    def fill(self, batch: dict[str, Array], row: int, frame: Frame) -> None:
-        """Write a frame straight into its row of a batch."""
-        view = self.view(frame)
-        target = batch[self.image.value.name][row]
-        planes = target.transpose(2, 0, 1) if self.image.channels_last else target
-        left, top = (max(0, start) for start in view.corner)
-        pixels = self._seen(frame, view)
-        bottom, right = top + pixels.shape[0], left + pixels.shape[1]
-        self._normalise(pixels, planes[:, top:bottom, left:right])
-        if pixels.shape[:2] != planes.shape[1:]:
-            planes[:, :top] = planes[:, bottom:] = planes[:, :, :left] = planes[:, :, right:] = self._bar
-        for value in self.image.size_inputs:
-            batch[value.name][row] = (bottom, right) if value.name == IM_SHAPE else view.scale[::-1]
-
-    def __str__(self) -> str:
-        colours = "grey" if self.image.channels == 1 else "BGR" if self._bgr else "RGB"
-        mean, std = (",".join(f"{x:g}" for x in v.ravel()) for v in (self._mean, self._std))
-        levels = "as uint8" if self.image.value.dtype == np.uint8 else f"mean {mean}, std {std}"
-        return "{}x{} {}, {}, by {}".format(*self.size, colours, levels, self._resize)
-
-    def _seen(self, frame: Frame, view: View) -> Array:
-        """The part of the scaled frame that lies inside the input."""
+    def seen(self, frame: Frame, view: View) -> Array:
+        """The part of the scaled frame that lies inside the input, with the channels in the model's order."""
         pixels = frame.rgb if view.scaled == frame.size else frame.scaled(*view.scaled)
         left, top = (max(0, -start) for start in view.corner)
         pixels = pixels[top : top + self.size[1], left : left + self.size[0]]
         if self.image.channels == 1:
             return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-        return pixels
+        return pixels[..., ::-1] if self._bgr else pixels
 
-    def _normalise(self, pixels: Array, planes: Array) -> None:
-        planes[...] = (pixels[..., ::-1] if self._bgr else pixels).transpose(2, 0, 1)
-        if self._shifts:
-            planes -= self._mean
-        if self._divides:
-            planes /= self._std
+    def fill(self, row: Array, pixels: Array, view: View) -> None:
+        """Write what is `seen` of a frame straight into its row of a batch, in one pass."""
+        target = row if self.image.channels_last else row.transpose(1, 2, 0)
+        left, top = (max(0, start) for start in view.corner)
+        bottom, right = top + pixels.shape[0], left + pixels.shape[1]
+        look_up(pixels, self._tables, target[top:bottom, left:right])
+        for bar in (target[:top], target[bottom:], target[:, :left], target[:, right:]):
+            if bar.size:
+                bar[...] = self._bar.T
+
+    def sizes(self, view: View) -> dict[str, tuple[float, float]]:
+        """A frame's rows of the inputs beside the picture."""
+        width, height = (min(view.corner[x] + view.scaled[x], self.size[x]) for x in (0, 1))
+        sizes = {IM_SHAPE: (height, width), SCALE_FACTOR: view.scale[::-1]}
+        return {value.name: sizes[value.name] for value in self.image.size_inputs}
+
+    def __str__(self) -> str:
+        colours = "grey" if self.image.channels == 1 else "BGR" if self._bgr else "RGB"
+        mean, std = (_listed(levels) for levels in (self._mean, self._std))
+        levels = "as uint8" if self.image.value.dtype == np.uint8 else f"mean {mean}, std {std}"
+        return "{}x{} {}, {}, by {}".format(*self.size, colours, levels, self._resize)
 
     def _per_channel(self, numbers: Sequence[float]) -> Array:
-        array = np.array(numbers, np.float32).reshape(-1, 1, 1)
-        return array.mean(keepdims=True) if self.image.channels == 1 else array
+        """A row for each channel."""
+        array = np.array(numbers, np.float32).reshape(-1, 1)
+        return array.mean(keepdims=True) if self.image.channels == 1 else np.broadcast_to(array, (3, 1))
+
+
+def _listed(levels: Array) -> str:
+    return ",".join(f"{x:g}" for x in (levels[0] if (levels == levels[0]).all() else levels.ravel()))
