@@ -22,6 +22,8 @@ _LEAST_SIDE = 3  # of a core, in the map's pixels
 _MOST_BOXES = 1000
 _SIDE_MULTIPLE = 32
 _LONGEST_SIDE = 960
+# A larger frame keeps this share of its size, up to this side, or its small text would be lost.
+_LEAST_SCALE, _VERY_LONGEST_SIDE = 2 / 3, 1920
 
 _OUTWARDS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
@@ -44,7 +46,8 @@ class Text(Task):
 
     @classmethod
     def input_size(cls, frame_size: tuple[int, int], fixed: tuple[int | None, int | None]) -> tuple[int, int]:
-        scale = min(1, _LONGEST_SIDE / max(frame_size))
+        longer = max(frame_size)
+        scale = min(1, max(_LONGEST_SIDE / longer, _LEAST_SCALE), _VERY_LONGEST_SIDE / longer)
         width, height = (max(1, round(side * scale / _SIDE_MULTIPLE)) * _SIDE_MULTIPLE for side in frame_size)
         return width, height
 
