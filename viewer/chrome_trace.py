@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
 from partita.support.files import writing, written_whole
+from partita.viewer.planned import Planned
 
 
 class ChromeTrace:
@@ -23,20 +23,22 @@ class ChromeTrace:
     def add(self, span: Span) -> None:
         with self._lock, writing(self._path):
             pid, tid = self._id(span.device), self._id(span.device, span.lane)
+            name = span.phase if span.stage == span.phase else f"{span.phase} {span.stage}"
+            more = {key: value for key, value in (("step", span.step), ("frames", span.frames)) if value}
             self._event(
                 ph="X",
-                name=span.phase if span.stage == span.phase else f"{span.phase} {span.stage}",
+                name=f"{span.step}: {name}" if span.step else name,
                 cat=span.phase,
                 pid=pid,
                 tid=tid,
                 ts=round(span.start_s * 1e6, 3),
                 dur=round((span.end_s - span.start_s) * 1e6, 3),
-                args={"batch": span.batch, "stage": span.stage, "device": span.device},
+                args={"batch": span.batch, "stage": span.stage, "device": span.device, **more},
             )
 
-    def name_lanes(self, plan: Plan) -> None:
+    def name_lanes(self, planned: Planned) -> None:
         """Call it once, after the last span."""
-        simulated = {device.name for device in plan.request.all_devices if device.simulation}
+        simulated = {name for name, device in planned.devices.items() if device.simulation}
         with self._lock, writing(self._path):
             for (device, *lane), number in self._ids.items():
                 title = f"{device} (simulated: not the hardware's times)" if device in simulated else device

@@ -12,12 +12,16 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST, Format, Group, Segment
 from partita.graph.partition.stages import Copy, records
 from partita.viewer import words
+from partita.viewer.planned import Planned
 
 # Okabe and Ito's palette, whose colours stay apart under each common kind of colour blindness.
 _PALETTE = ("#e69f00", "#2b8fd6", "#cc79a7", "#d55e00", "#56b4e9", "#c9b800")
 _HOST_COLOUR = "#009e73"
 
-Kind = Literal["input", "output", "segment", "conversion", "transfer", "group", "port", "label"]
+Kind = Literal[
+    "input", "output", "step", "rule", "segment", "conversion", "transfer", "group", "port", "label"
+]
+"""A rule is a pipeline's step that has no model."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,29 @@ class Diagram:
         return len(self.boxes) - 1
 
 
-def colours(plan: Plan) -> Mapping[str, str]:
+def colours(planned: Planned) -> Mapping[str, str]:
     """The first device that shares the host has the same colour in every plan."""
-    devices, others = plan.request.all_devices, cycle(_PALETTE)
+    devices, others = planned.devices.values(), cycle(_PALETTE)
     host = next((device for device in devices if device.shares_host), None)
     return {device.name: _HOST_COLOUR if device is host else next(others) for device in devices}
+
+
+def step_tree(planned: Planned) -> tuple[list[Box], list[tuple[int, int]]]:
+    """A pipeline's steps under its frames, each with a label for what it takes, and their links."""
+    boxes, links, places = [Box("input", "frames")], list[tuple[int, int]](), dict[str, int]()
+    for name, step in planned.steps.items():
+        source, plan = places[step.on] if step.on else 0, planned.plans.get(name)
+        if step.on:
+            links.append((source, source := len(boxes)))
+            boxes.append(Box("label", "a crop of each detection" if plan else "detections"))
+        places[name] = len(boxes)
+        links.append((source, len(boxes)))
+        if plan:
+            note = f"{plan.graph.name} · {words.precision(plan, plan.graph.nodes)}"
+            boxes.append(Box("step", name, note))
+        else:
+            boxes.append(Box("rule", name, step.kind))
+    return boxes, links
 
 
 def overview(plan: Plan) -> Diagram:
@@ -121,19 +143,22 @@ def interior(segment: Segment) -> Diagram:
 
 
 def with_labels(diagram: Diagram) -> Diagram:
-    """A value's label is a box on its way, so that the layout leaves room for it."""
+    """A value's label is a box on its way, so that the layout leaves room for it. A transfer changes none."""
     labelled, labels = Diagram(), dict[tuple[int, str], int]()
     leaving: list[dict[str, Box]] = [{} for _ in diagram.boxes]
     for link in diagram.links:
-        leaving[link.source][link.value.name] = Box("label", words.tensor(link.value, link.port))
+        if diagram.boxes[link.source].kind != "transfer":
+            leaving[link.source][link.value.name] = Box("label", words.tensor(link.value, link.port))
     places = []
     for index, box in enumerate(diagram.boxes):
         places.append(labelled.add(box))
         labels.update({(index, name): labelled.add(label) for name, label in leaving[index].items()})
     for link in diagram.links:
-        label = labels[link.source, link.value.name]
-        labelled.links.append(replace(link, source=places[link.source], target=label))
-        labelled.links.append(replace(link, source=label, target=places[link.target]))
+        source = places[link.source]
+        if (label := labels.get((link.source, link.value.name))) is not None:
+            labelled.links.append(replace(link, source=source, target=label))
+            source = label
+        labelled.links.append(replace(link, source=source, target=places[link.target]))
     return labelled
 
 
@@ -143,4 +168,6 @@ def _conversion(value: Value, chain: list[Conversion]) -> Box:
     way = f"{source.memory} to {target.memory}" if source.memory != target.memory else "on the host"
     if before == after:
         return Box("transfer", f"copy {way}", subject=chain)
-    return Box("conversion", f"{before} to {after}", way, chain)
+    verbs = ["dequantise"] * (source.precision == "int8") + ["quantise"] * (target.precision == "int8")
+    note = f"{verbs[0]}, {way}" if len(verbs) == 1 else way
+    return Box("conversion", f"{before} to {after}", note, chain)

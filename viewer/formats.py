@@ -12,6 +12,7 @@ from partita.viewer import graphviz
 from partita.viewer.chrome_trace import chrome_trace
 from partita.viewer.dot import dot_source, picture
 from partita.viewer.html_page import Accuracy, html_page
+from partita.viewer.planned import Planned
 from partita.viewer.timeline import Timeline
 
 PICTURES = (".html", ".svg", ".png", ".dot")
@@ -19,14 +20,18 @@ _MOST_OPEN_IN_A_NOTEBOOK = 16
 
 
 def view(
-    plan: Plan, path: str | os.PathLike[str], *, spans: Iterable[Span] = (), accuracy: Accuracy | None = None
+    plan: Plan | Planned,
+    path: str | os.PathLike[str],
+    *,
+    spans: Iterable[Span] = (),
+    accuracy: Accuracy | None = None,
 ) -> None:
     """Draw a plan as an .html page, or as .svg, .png or .dot.
 
     The page also shows `spans`, which an engine's `trace` was called with, and the `accuracy` that
     `partita.check` found. A .json file gets the spans alone, in Chrome's trace format.
     """
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, Plan | Planned):
         raise PlanError(f"view takes the plan that partita.partition returns, not {type(plan).__name__}.")
     if not isinstance(path, str | os.PathLike):
         raise OutputError(f"view takes the name of a file, such as 'plan.html', not {type(path).__name__}.")
@@ -35,19 +40,19 @@ def view(
         raise PlanError("spans are what an engine's trace is called with: Engine(plan, trace=spans.append).")
     if accuracy is not None and not hasattr(accuracy, "layers"):
         raise PlanError(f"accuracy is what partita.check returns, not {type(accuracy).__name__}.")
-    path = Path(path)
+    path, planned = Path(path), Planned.of(plan)
     match check_output(path, (*PICTURES, ".json") if given else PICTURES):
         case ".html":
-            write_whole(path, html_page(plan, Timeline(given).content(), accuracy))
+            write_whole(path, html_page(planned, Timeline(given).content(), accuracy))
         case ".dot":
-            write_whole(path, dot_source(plan))
+            write_whole(path, dot_source(planned))
         case ".json":
             with chrome_trace(path) as trace:
                 for span in given:
                     trace.add(span)
-                trace.name_lanes(plan)
+                trace.name_lanes(planned)
         case suffix:
-            write_whole(path, picture(plan, suffix[1:]))
+            write_whole(path, picture(planned, suffix[1:]))
 
 
 def check_output(path: Path, suffixes: Sequence[str] = PICTURES) -> str:
@@ -63,4 +68,6 @@ def check_output(path: Path, suffixes: Sequence[str] = PICTURES) -> str:
 
 def notebook_svg(plan: Plan) -> str | None:
     """None without Graphviz, so that the notebook shows the plan as text."""
-    return picture(plan, "svg", _MOST_OPEN_IN_A_NOTEBOOK).decode() if graphviz.is_installed() else None
+    if not graphviz.is_installed():
+        return None
+    return picture(Planned.of(plan), "svg", _MOST_OPEN_IN_A_NOTEBOOK).decode()

@@ -4,29 +4,24 @@ import html
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib.resources import files
 from typing import Protocol
 
-from partita.graph.partition.explanation import explain
 from partita.graph.partition.plan import Plan
 from partita.support.collector import collector_paused
 from partita.support.json_values import finite
-from partita.viewer import words
+from partita.viewer import verdicts, words
 from partita.viewer.diagram import colours
-from partita.viewer.drawing import Drawing, Json
+from partita.viewer.drawing import Drawing, Json, steps_drawing
+from partita.viewer.figures import pipeline_figures, plan_figures
+from partita.viewer.planned import Planned
 
 _STYLES = ("page.css", "graph.css", "panel.css", "timeline.css")
 _SCRIPTS = (
-    "elements",
-    "model",
-    "place",
-    "shapes",
-    "graph",
-    "summary",
-    "details",
-    "search",
-    "timeline",
+    *("elements", "model"),
+    *("place", "shapes", "camera", "graph"),
+    *("panel", "summary", "fallbacks", "details", "search"),
+    *("trails", "lanes", "timeline"),
     "main",
 )
 
@@ -61,12 +56,13 @@ class Accuracy(Protocol):
 
 
 @collector_paused()
-def html_page(plan: Plan, run: Json | None, accuracy: Accuracy | None) -> str:
-    figures = {"version": 1, **_summary(plan), "run": run, "accuracy": accuracy and _accuracy(accuracy)}
-    content = finite(figures)
-    content["diagram"] = Drawing(plan).content()
+def html_page(subject: Plan | Planned, run: Json | None = None, accuracy: Accuracy | None = None) -> str:
+    planned = Planned.of(subject)
+    content = _content(planned) | finite(
+        {"version": 1, "run": run, "accuracy": accuracy and _accuracy(accuracy)}
+    )
     parts = {
-        "title": html.escape(words.clipped(plan.graph.name, 120)),
+        "title": html.escape(words.clipped(content["model"], 120)),
         "styles": "\n".join(map(_part, _STYLES)),
         "scripts": "\n".join(_part(f"{name}.js") for name in _SCRIPTS),
         "content": json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),  # no </script>
@@ -75,33 +71,20 @@ def html_page(plan: Plan, run: Json | None, accuracy: Accuracy | None) -> str:
     return re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], _part("page.html"))
 
 
-def _summary(plan: Plan) -> Json:
-    graph, palette = plan.graph, colours(plan)
-    return {
-        "model": graph.name,
-        "inputs": [(name, words.shape(graph.values[name])) for name in graph.inputs],
-        "nodes": len(graph.nodes),
-        "objective": plan.request.objective,
-        "provisional": graph.input_shapes is None,
-        "fps": plan.predicted_fps,
-        "unit": words.rate_unit(plan),
-        "latency_s": plan.predicted_latency_s,
-        "bottleneck": plan.bottleneck,
-        "loads_s": list(plan.loads_s.items()),
-        "devices": [
-            {
-                "name": device.name,
-                "colour": palette[device.name],
-                "lanes": device.lanes,
-                "simulation": device.simulation,
-                "basis": words.basis(plan, device.name),
-                "costs": plan.cost_basis(device.name),
-            }
-            for device in plan.request.all_devices
-        ],
-        "budget": plan.budget and asdict(plan.budget),
-        **asdict(explain(plan)),
-    }
+def _content(planned: Planned) -> Json:
+    """A plan's figures and graph. A pipeline has its own, and those of each model under "steps"."""
+    palette = colours(planned)
+
+    def of_plan(plan: Plan, **more: str) -> Json:
+        return {**finite(plan_figures(plan, palette)), "diagram": Drawing(plan).content(), **more}
+
+    if planned.plain:
+        return of_plan(planned.plain)
+    steps = [
+        of_plan(plan, step=step, runs=words.runs(planned.rate(step)), caveat=verdicts.STEP_MEANING)
+        for step, plan in planned.plans.items()
+    ]
+    return {**finite(pipeline_figures(planned, palette)), "diagram": steps_drawing(planned), "steps": steps}
 
 
 def _accuracy(accuracy: Accuracy) -> Json:

@@ -14,6 +14,8 @@ class Quote:
     device: str
     cost_s: float | None = None
     refusal: str | None = None
+    only_fused: bool = False
+    """Whether it runs there only as a part of the node before, which then bears the cost."""
 
 
 class Reasons:
@@ -32,27 +34,37 @@ class Reasons:
         ]
 
     def why(self, segment: Segment, group: Group, quotes: list[Quote]) -> tuple[str, str]:
-        """A word to mark the group with, if its place was forced, and a sentence."""
-        request, home, names = self._plan.request, segment.device, group.names
+        """A word to mark the group with, if it is pinned, moved or a fallback, and a sentence."""
+        request, names = self._plan.request, group.names
+        is_saved = request.kept is not None and request.kept.file is not None
+        mark = "fallback" if any(name in self._plan.refusals for name in names) else ""
+        if is_saved:
+            return mark, f"The saved plan puts it on {segment.device}."
+        if any(request.pins.get(name) == segment.device for name in names):
+            return "pinned", f"It is pinned to {segment.device}."
+        if not self._moved.isdisjoint(names):
+            return "moved", f"It was moved to {segment.device} to meet the accuracy budget."
+        return mark, self._chosen(segment, group, quotes)
+
+    def _chosen(self, segment: Segment, group: Group, quotes: list[Quote]) -> str:
+        request, home = self._plan.request, segment.device
         refusers = " and ".join(quote.device for quote in quotes if quote.refusal)
         others = [quote for quote in quotes if quote.device not in segment.homes and not quote.refusal]
-        if request.kept and request.kept.file:
-            return "", f"The saved plan puts it on {home}."
-        if any(request.pins.get(name) == home for name in names):
-            return "pinned", f"It is pinned to {home}."
-        if not self._moved.isdisjoint(names):
-            return "moved", f"It was moved to {home} to meet the accuracy budget."
         if request.fallback and request.fallback.name == home:
-            cause = f"it is refused by {refusers}" if refusers else "its neighbours leave it no other place"
-            return "fallback", f"It falls back to {home}, since {cause}."
+            if refusers:
+                return f"It falls back to {home}, since it is refused by {refusers}."
+            return f"Its neighbours leave it no other place than {home}."
         if refusers and not others:
-            return "fallback", f"Only {home} takes it: it is refused by {refusers}."
+            return f"Only {home} takes it: it is refused by {refusers}."
+        refused = f"It is refused by {refusers}. " if refusers else ""
         rivals = [quote for quote in others if not request.fallback or quote.device != request.fallback.name]
-        if not rivals:
-            return "", f"{home} is the only listed device{' that takes it' if refusers else ''}."
+        if rivals and all(quote.only_fused for quote in rivals):
+            return f"{refused}{rivals[0].device} runs it only fused onto the node before, which is elsewhere."
+        if not (rivals := [quote for quote in rivals if not quote.only_fused]):
+            return f"{refused}{home} is the only listed device{' that takes it' if refusers else ''}."
         if request.objective == "priority":
-            return "", f"{home} is the first listed device that takes it."
-        return "", self._weighed(home, group, min(rivals, key=lambda quote: quote.cost_s or 0.0))
+            return f"{refused}{home} is the first listed device that takes it."
+        return refused + self._weighed(home, group, min(rivals, key=lambda quote: quote.cost_s or 0.0))
 
     def _weighed(self, home: str, group: Group, rival: Quote) -> str:
         if (saving_s := group.cost_s - (rival.cost_s or 0.0)) <= 0:
@@ -69,10 +81,9 @@ class Reasons:
         plan, costs_s = self._plan, self._node_costs_s[device]
         whole_s = self._group_costs_s[device].get(group.nodes)
         for position, name in enumerate(group.names):
-            # A node that cannot start a group may still be fused onto the one before.
-            is_fused = position and whole_s is not None and (device, name) not in plan.request.exclusions
-            refusal = None if is_fused else plan.refusals.get(name, {}).get(device)
+            refusal = plan.refusals.get(name, {}).get(device)
             if refusal or name not in costs_s:
                 refusal = refusal or "it offers no way to run it"
                 return Quote(device, refusal=f"{name}: {refusal}" if position else refusal)
-        return Quote(device, sum(costs_s[name] for name in group.names) if whole_s is None else whole_s)
+        cost_s = sum(costs_s[name] for name in group.names) if whole_s is None else whole_s
+        return Quote(device, cost_s, only_fused=group.names[0] in plan.offers[device].refusals)

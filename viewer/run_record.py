@@ -11,6 +11,7 @@ from partita.support.files import refuse_overwriting, write_whole
 from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
 from partita.viewer.formats import check_output
 from partita.viewer.html_page import html_page
+from partita.viewer.planned import Planned
 from partita.viewer.timeline import Timeline
 
 
@@ -26,12 +27,14 @@ class RunRecord:
         if self.trace:
             self.trace.add(span)
 
-    def finish(self, plan: Plan, fps: float, frames_a_batch: int = 1) -> None:
+    def finish(self, plan: Plan | Planned, fps: float, frames_a_batch: int = 1) -> None:
         """`plan` is the one that the run ended on."""
+        planned = Planned.of(plan)
         if self.trace:
-            self.trace.name_lanes(plan)
+            self.trace.name_lanes(planned)
         if self.page:
-            write_whole(self.page, html_page(plan, self.timeline.content(fps, frames_a_batch), None))
+            run = self.timeline.content(fps, frames_a_batch if planned.plain else 1)
+            write_whole(self.page, html_page(planned, run))
 
 
 @contextlib.contextmanager

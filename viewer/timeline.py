@@ -3,20 +3,22 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from partita.scheduler.statistics import Span
 
 SPANS_KEPT = 20_000
+_HOST_PHASES = ("decode", "preprocess", "postprocess")
 
 
 class Timeline:
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         self._lock = threading.Lock()
         self._kept: deque[Span] = deque(maxlen=SPANS_KEPT)
-        self._totals: dict[tuple[str, str, str], tuple[int, float]] = {}
+        self._totals: dict[tuple[str, str, str, str], tuple[int, float]] = {}
         self._start_s, self._end_s = math.inf, -math.inf
+        self._engine_start_s, self._engine_end_s = math.inf, -math.inf
         self._first, self._last, self._last_cut = math.inf, -math.inf, -math.inf  # numbers of batches
         for span in spans:
             self.add(span)
@@ -29,37 +31,54 @@ class Timeline:
             self._start_s, self._end_s = min(self._start_s, span.start_s), max(self._end_s, span.end_s)
             if _is_numbered(span):
                 self._first, self._last = min(self._first, span.batch), max(self._last, span.batch)
-                count, total_s = self._totals.get(key := (span.stage, span.device, span.phase), (0, 0.0))
+            if span.phase not in _HOST_PHASES:
+                self._engine_start_s = min(self._engine_start_s, span.start_s)
+                self._engine_end_s = max(self._engine_end_s, span.end_s)
+            if span.phase != "decode":
+                key = span.step, span.stage, span.device, span.phase
+                count, total_s = self._totals.get(key, (0, 0.0))
                 self._totals[key] = count + 1, total_s + span.end_s - span.start_s
 
     def content(self, fps: float | None = None, frames_a_batch: int = 1) -> dict[str, Any] | None:
-        """For the page, with times in microseconds from the run's start. None if nothing has run."""
+        """For the page, with times in microseconds from the run's start. None if nothing has run.
+
+        "engine_s" is the time from the first span of an engine to the last, of which busy shares are taken.
+        """
         with self._lock:
-            if not self._totals:
+            if self._last < self._first:
                 return None
             # Batches that have lost a span are left out, unless all have.
             whole = [span for span in self._kept if span.batch > self._last_cut or not _is_numbered(span)]
             spans = whole if any(map(_is_numbered, whole)) else list(self._kept)
             batches, elapsed_s = self._last - self._first + 1, self._end_s - self._start_s
-            lanes: dict[tuple[str, str], list[tuple[int, int, int, str, str]]] = {}
+            lanes: dict[tuple[str, str], list[tuple[object, ...]]] = {}
             for span in sorted(spans, key=lambda span: span.start_s):
                 start, end = (round((time_s - self._start_s) * 1e6) for time_s in (span.start_s, span.end_s))
-                bar = start, end, span.batch, span.stage, span.phase
+                bar = start, end, span.batch, span.stage, span.phase, span.step, _frames(span)
                 lanes.setdefault((span.device, span.lane), []).append(bar)
             return {
                 "fps": batches / (elapsed_s or math.nan) if fps is None else fps / frames_a_batch,
                 "frames_a_batch": frames_a_batch,
                 "elapsed_s": elapsed_s,
+                "engine_s": max(0.0, self._engine_end_s - self._engine_start_s),
                 "batches": batches,
                 "shown": len({span.batch for span in spans if _is_numbered(span)}),
                 "lanes": [{"device": key[0], "name": key[1], "bars": bars} for key, bars in lanes.items()],
                 "totals": [
-                    {"stage": stage, "device": device, "phase": phase, "count": count, "total_s": total_s}
-                    for (stage, device, phase), (count, total_s) in self._totals.items()
+                    dict(
+                        zip(("step", "stage", "device", "phase", "count", "total_s"), key + sums, strict=True)
+                    )
+                    for key, sums in self._totals.items()
                 ],
             }
 
 
 def _is_numbered(span: Span) -> bool:
-    """A frame is decoded before it joins the batches, so that span has the frame's number in its stream."""
-    return span.phase != "decode"
+    """Decoding, tracking and counting belong to a frame, and to no batch."""
+    return span.phase != "decode" and span.batch >= 0
+
+
+def _frames(span: Span) -> Sequence[tuple[int, int]]:
+    """Each as its stream and its index. A decode span holds them as its stage and its batch."""
+    stream = span.stage.removeprefix("stream ")
+    return [(int(stream), span.batch)] if span.phase == "decode" and stream.isdecimal() else span.frames

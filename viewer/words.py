@@ -1,8 +1,9 @@
 """Names and figures as the pictures show them."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from partita.graph.ir import Value, format_shape
+from partita.graph.ir import Node, Value, format_shape
 from partita.graph.partition.cost import stored_bytes
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import Format, Segment
@@ -17,6 +18,24 @@ def clipped(text: str, most: int) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else "\N{REPLACEMENT CHARACTER}" for letter in text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def runs(rate: float) -> str:
+    return f"{rate:.3g} run{'' if rate == 1 else 's'} a frame"
+
+
+def precision_counts(plan: Plan, nodes: Iterable[Node]) -> dict[str, int]:
+    """How many of the nodes compute in each precision, the commonest first."""
+    return dict(Counter(plan.precisions[node.name] for node in nodes).most_common())
+
+
+def precision(plan: Plan, nodes: Iterable[Node]) -> str:
+    """Such as "int8", or "int8+fp32" for a mix."""
+    return "+".join(precision_counts(plan, nodes))
 
 
 def duration(seconds: float) -> str:

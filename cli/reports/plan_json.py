@@ -3,38 +3,65 @@
 from dataclasses import asdict
 
 from partita.cli.reports.tables import json_text
-from partita.graph.partition.explanation import Explanation
+from partita.graph.partition.explanation import Explanation, explain
 from partita.graph.partition.plan import Plan
+from partita.viewer import words
+from partita.viewer.planned import Planned
 
 
-def plan_json(plan: Plan, explanation: Explanation) -> str:
-    graph = plan.graph
+def plans_json(planned: Planned) -> str:
+    """A pipeline gives each of its steps, with a model's plan as it would be given alone."""
+    if planned.plain:
+        return plan_json(planned.plain, explain(planned.plain))
+    steps: dict[str, dict[str, object]] = {
+        name: {"kind": step.kind, "on": step.on or None} for name, step in planned.steps.items()
+    }
+    for name, plan in planned.plans.items():
+        steps[name] |= {"runs_a_frame": planned.rate(name), "plan": _content(plan, explain(plan))}
     return json_text(
         {
             "version": 1,
-            "model": graph.name,
-            "shapes": {name: graph.values[name].shape for name in graph.inputs},
-            "objective": plan.request.objective,
-            "predicted_fps": plan.predicted_fps,
-            "predicted_latency_s": plan.predicted_latency_s,
-            "bottleneck": plan.bottleneck,
-            "loads_s": plan.loads_s,
-            "cost_basis": {name: plan.cost_basis(name) for name in plan.offers},
-            **asdict(explanation),
-            "budget": plan.budget and asdict(plan.budget),
-            "segments": [
-                {
-                    "name": segment.name,
-                    "device": segment.device,
-                    "replicas": segment.replicas,
-                    "nodes": [node.name for node in segment.nodes],
-                    "cost_s": segment.cost_s,
-                }
-                for segment in plan.segments
-            ],
-            "conversions": [
-                {"kind": step.kind, "value": step.value, "change": step.change, "cost_s": step.cost_s}
-                for step in plan.conversions
-            ],
+            "pipeline": planned.name,
+            "predicted_fps": planned.predicted_fps,
+            "bottleneck": planned.bottleneck,
+            "loads_s": planned.loads_s,
+            "steps": steps,
         }
     )
+
+
+def plan_json(plan: Plan, explanation: Explanation) -> str:
+    return json_text(_content(plan, explanation))
+
+
+def _content(plan: Plan, explanation: Explanation) -> dict[str, object]:
+    graph = plan.graph
+    return {
+        "version": 1,
+        "model": graph.name,
+        "shapes": {name: graph.values[name].shape for name in graph.inputs},
+        "objective": plan.request.objective,
+        "predicted_fps": plan.predicted_fps,
+        "predicted_latency_s": plan.predicted_latency_s,
+        "bottleneck": plan.bottleneck,
+        "loads_s": plan.loads_s,
+        "cost_basis": {name: plan.cost_basis(name) for name in plan.offers},
+        **asdict(explanation),
+        "budget": plan.budget and asdict(plan.budget),
+        "precisions": plan.precisions,
+        "segments": [
+            {
+                "name": segment.name,
+                "device": segment.device,
+                "replicas": segment.replicas,
+                "precision": words.precision(plan, segment.nodes),
+                "nodes": [node.name for node in segment.nodes],
+                "cost_s": segment.cost_s,
+            }
+            for segment in plan.segments
+        ],
+        "conversions": [
+            {"kind": step.kind, "value": step.value, "change": step.change, "cost_s": step.cost_s}
+            for step in plan.conversions
+        ],
+    }

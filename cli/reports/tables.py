@@ -8,6 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from partita.support.json_values import finite
+from partita.viewer.words import count
+
+__all__ = ["count", "json_text", "milliseconds", "print_table"]
 
 
 def print_table(
@@ -22,10 +25,6 @@ def print_table(
     if table.row_count:
         console.print(f"\n{title}", style="bold")
         console.print(table)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def milliseconds(seconds: float) -> str:

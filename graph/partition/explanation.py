@@ -1,7 +1,8 @@
 """How a plan compares with its rivals, and what each fallback costs it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from networkx.utils import UnionFind
@@ -21,6 +22,7 @@ from partita.support.errors import PlanError
 _PRICING_WORK = 15_000  # fallbacks x nodes
 _SEARCH_WORK = 3_000  # the same, for those whose what-if plan is also searched for
 _SEARCH_EFFORT = 0.2
+_PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\b\d+(x[\w?]+)+")  # the names and shapes in a reason
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,16 @@ class Rival:
     name: str
     fps: float
     latency_s: float
+    fallback_device: str | None = None
+    """For a device alone: the CPU that takes what it refuses."""
+    fallback_nodes: int = 0
+    fallback_share: float = 0.0
+    """That CPU's share of the segments' time."""
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """Nodes that one device refuses for the same reasons. Each of its `places` is a connected run of them."""
+    """Nodes that one device cannot run, even fused. Each of its `places` is a connected run of them."""
 
     device: str
     nodes: tuple[str, ...]
@@ -45,6 +52,9 @@ class Fallback:
     fps_without: float | None = None
     """Of the plan in which that device takes the nodes at no cost. None past a limit on the work."""
     latency_without_s: float | None = None
+    """Neither figure is worse than the plan's own, which would still be open."""
+    op: str = ""
+    """The op of all its nodes, which are refused for one kind of reason. It is empty in a total."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,9 @@ class Explanation:
     bound_fps: float
     """No plan for the request can be faster."""
     fallbacks: tuple[Fallback, ...]
-    """The dearest first."""
+    """By device, op and reason, the dearest first."""
+    fallback_totals: tuple[Fallback, ...] = ()
+    """For each device that refuses any node, all of them together."""
 
 
 def explain(plan: Plan) -> Explanation:
@@ -63,12 +75,12 @@ def explain(plan: Plan) -> Explanation:
         raise PlanError(f"explain takes the plan that partita.partition returns, not {type(plan).__name__}.")
     request = replace(plan.request, kept=None, pins=plan.request.pins if _is_searched(plan) else {})
     if plan.graph.input_shapes is None or not plan.graph.nodes:  # a provisional plan has no price to compare
-        return Explanation((), math.inf, tuple(_fallbacks(plan)))
+        return Explanation((), math.inf, tuple(_fallbacks(plan)), tuple(_totals(plan)))
     options = gather_options(plan.graph, request, plan.offers)
     effort = min(1.0, _SEARCH_WORK / len(plan.graph.nodes))
     _, bound_s = priced_placements(Estimator(Space(options), request.host, {}), effort)
     bound_s = max(bound_s, request.host.frame_s, request.host.segment_s)
-    return Explanation(tuple(_rivals(plan, request)), 1 / bound_s, _priced(plan, request))
+    return Explanation(tuple(_rivals(plan, request)), 1 / bound_s, *_priced(plan, request))
 
 
 def _is_searched(plan: Plan) -> bool:
@@ -89,23 +101,48 @@ def _rivals(plan: Plan, request: Request) -> Iterator[Rival]:
             rival = plan if wanted == plan.request else best_plan(wanted, plan.graph, plan.offers)
         except PlanError:
             continue  # it refuses a node, and there is no CPU to take that
-        yield Rival(name, rival.predicted_fps, rival.predicted_latency_s)
+        found = Rival(name, rival.predicted_fps, rival.predicted_latency_s)
+        yield found if wanted is by_priority else _with_fallback(found, rival)
 
 
-def _priced(plan: Plan, request: Request) -> tuple[Fallback, ...]:
-    found, size = sorted(_fallbacks(plan), key=lambda item: -item.crossings), len(plan.graph.nodes)
+def _with_fallback(rival: Rival, plan: Plan) -> Rival:
+    if not (fallen := [segment for segment in plan.segments if segment.device != rival.name]):
+        return rival
+    whole_s = sum(segment.cost_s for segment in plan.segments)
+    return replace(
+        rival,
+        fallback_device=fallen[0].device,
+        fallback_nodes=sum(len(segment.nodes) for segment in fallen),
+        fallback_share=sum(segment.cost_s for segment in fallen) / (whole_s or 1.0),
+    )
+
+
+def _priced(plan: Plan, request: Request) -> tuple[tuple[Fallback, ...], tuple[Fallback, ...]]:
+    """The fallbacks, and their totals."""
+
+    def priced(item: Fallback, *what_ifs: Plan) -> Fallback:
+        fps = max(other.predicted_fps for other in (plan, *what_ifs))
+        latency_s = min(other.predicted_latency_s for other in (plan, *what_ifs))
+        return replace(item, fps_without=fps, latency_without_s=latency_s)
+
+    def gain(item: Fallback) -> tuple[float, int]:
+        if request.objective == "latency":
+            return -round(item.latency_without_s or plan.predicted_latency_s, 12), len(item.nodes)
+        return round(item.fps_without or plan.predicted_fps, 6), len(item.nodes)
+
+    found = sorted(_fallbacks(plan), key=lambda item: (-item.crossings, -len(item.nodes)))
+    size, what_ifs = len(plan.graph.nodes), {name: list[Plan]() for name in plan.offers}
     for rank, item in enumerate(found[: max(1, _PRICING_WORK // size)]):
         without = _plan_without(plan, request, item, search=(rank + 1) * size <= _SEARCH_WORK)
-        found[rank] = replace(
-            item, fps_without=without.predicted_fps, latency_without_s=without.predicted_latency_s
-        )
-
-    def gain(item: Fallback) -> float:
-        if request.objective == "latency":
-            return -round(item.latency_without_s or plan.predicted_latency_s, 12)
-        return round(item.fps_without or plan.predicted_fps, 6)
-
-    return tuple(sorted(found, key=gain, reverse=True))
+        found[rank] = priced(item, without)
+        what_ifs[item.device].append(without)
+    totals = []
+    for total in _totals(plan):  # whatever is open without a part of the nodes is open without them all
+        is_whole = any(item.nodes == total.nodes and item.device == total.device for item in found)
+        if not is_whole or not what_ifs[total.device]:
+            what_ifs[total.device].append(_plan_without(plan, request, total, search=size <= _SEARCH_WORK))
+        totals.append(priced(total, *what_ifs[total.device]))
+    return tuple(sorted(found, key=gain, reverse=True)), tuple(sorted(totals, key=gain, reverse=True))
 
 
 def _plan_without(plan: Plan, request: Request, fallback: Fallback, *, search: bool) -> Plan:
@@ -130,29 +167,32 @@ def _plan_without(plan: Plan, request: Request, fallback: Fallback, *, search: b
     return min(plans, key=score)
 
 
+def _refused(plan: Plan, device: str) -> list[Node]:
+    return [node for node in plan.graph.nodes if device in plan.refusals.get(node.name, {})]
+
+
 def _fallbacks(plan: Plan) -> Iterator[Fallback]:
     for device in plan.offers:
-        refused = {
-            node: why for node in plan.graph.nodes if (why := plan.refusals.get(node.name, {}).get(device))
-        }
-        for reasons, places in _alike_places(plan, refused).items():
-            inside = {node for place in places for node in place}
-            names = tuple(node.name for place in places for node in place)
-            homes = tuple(dict.fromkeys(plan.placement[name] for name in names))
-            yield Fallback(device, names, reasons, len(places), homes, _crossings(plan, inside, device))
+        alike: dict[tuple[str, str], list[Node]] = {}
+        for node in _refused(plan, device):
+            kind = _PARTICULARS.sub("", plan.refusals[node.name][device])
+            alike.setdefault((node.op, kind), []).append(node)
+        yield from (_fallback(plan, device, nodes, op) for (op, _), nodes in alike.items())
 
 
-def _alike_places(plan: Plan, refused: Mapping[Node, str]) -> dict[tuple[str, ...], list[Sequence[Node]]]:
-    runs: UnionFind[Node] = UnionFind(refused)
-    for node in refused:
-        runs.union(node, *(x for name in node.writes for x in plan.graph.consumers[name] if x in refused))
-    places: dict[Node, list[Node]] = {}
-    for node in refused:
-        places.setdefault(runs[node], []).append(node)
-    alike: dict[tuple[str, ...], list[Sequence[Node]]] = {}
-    for place in places.values():
-        alike.setdefault(tuple(dict.fromkeys(refused[node] for node in place)), []).append(place)
-    return alike
+def _totals(plan: Plan) -> Iterator[Fallback]:
+    return (_fallback(plan, device, nodes) for device in plan.offers if (nodes := _refused(plan, device)))
+
+
+def _fallback(plan: Plan, device: str, nodes: Sequence[Node], op: str = "") -> Fallback:
+    names, inside = tuple(node.name for node in nodes), set(nodes)
+    reasons = tuple(dict.fromkeys(plan.refusals[name][device] for name in names))
+    homes = tuple(dict.fromkeys(plan.placement[name] for name in names))
+    runs: UnionFind[Node] = UnionFind(nodes)
+    for node in nodes:
+        runs.union(node, *(x for name in node.writes for x in plan.graph.consumers[name] if x in inside))
+    places = len({runs[node] for node in nodes})
+    return Fallback(device, names, reasons, places, homes, _crossings(plan, inside, device), op=op)
 
 
 def _crossings(plan: Plan, inside: set[Node], device: str) -> int:

@@ -101,6 +101,7 @@ def test_pan_zoom_and_fit(show, plan):
         return page.locator(".input .body").bounding_box()
 
     with show(plan) as page:
+        page.click("#fit")
         first = place()
         page.mouse.move(200, 500)
         page.mouse.down()
@@ -109,7 +110,7 @@ def test_pan_zoom_and_fit(show, plan):
         assert (place()["x"] - first["x"], place()["y"] - first["y"]) == pytest.approx((60, 30), abs=1)
         page.click("#zoom-out")
         assert place()["width"] < 0.9 * first["width"]
-        page.keyboard.press("f")
+        page.keyboard.press("Shift+F")
         assert place() == pytest.approx(first)
 
 
@@ -123,18 +124,19 @@ def test_search_opens_the_segment_and_says_why_the_node_is_there(show, plan):
         for words in ("falls back to cpu", *plan.refusals["boxes"].values()):
             expect(page.locator("#details")).to_contain_text(words)
         page.keyboard.press("Escape")
-        rows = page.locator("#summary section", has_text="Fallbacks").locator(".row")
-        expect(rows).to_contain_text([item.reasons[0] for item in partita.explain(plan).fallbacks])
-        rows.filter(has_text="and 1 more").click()
-        expect(page.locator("#details h2").first).to_contain_text("Refused by")
+        rows = page.locator("#summary .indented .row")
+        expect(rows).to_have_count(len(partita.explain(plan).fallbacks))
+        rows.first.click()
+        expect(page.locator("#details h2").first).to_contain_text("refused by")
 
 
-def test_the_theme_follows_the_system_and_the_button(show, plan):
+def test_the_theme_follows_the_system_until_one_is_chosen(show, plan):
     with show(plan) as page:
         expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
         page.emulate_media(color_scheme="dark")
         expect(page.locator("body")).to_have_css("background-color", "rgb(24, 28, 35)")
         page.click("#theme")
+        page.reload()
         expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
 
 

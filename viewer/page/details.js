@@ -1,29 +1,7 @@
 // What the panel shows of the box that is selected.
 
-function showDetails(title, subtitle, ...body) {
-  const back = html("button", { click: () => select(null) }, "← Summary");
-  refill(
-    byId("details"),
-    html("div", { class: "heading" }, html("div", {}, html("h2", {}, title), note(subtitle)), back),
-    body,
-  );
-  [byId("details").hidden, byId("summary").hidden] = [false, true];
-  byId("panel").scrollTop = 0;
-}
-
-const columns = (...sections) => html("div", { class: "columns" }, sections);
 const valueList = (title, rows) =>
   rows.length > 0 && [html("h3", {}, title), shortList(rows, (row) => pairs([row]), 8)];
-
-function groupRow(group) {
-  const row = {
-    colour: deviceColour(homeOf(group)),
-    title: group.nodes[0].name,
-    aside: duration(group.cost_s),
-    text: group.title,
-  };
-  return rowButton(row, () => goTo(group));
-}
 
 function errorSection({ errors, inside }) {
   const row = (name, found) => [
@@ -35,10 +13,11 @@ function errorSection({ errors, inside }) {
 }
 
 function timeSection(box) {
-  const totals = (plan.run?.totals ?? []).filter(({ stage, device }) => boxOfSpan(stage, device) === box);
-  const rows = totals.map(({ device, phase, count, total_s }) => {
+  const totals = (run?.totals ?? []).filter((total) => (box.step ? stepBox(total) : stageBox(total)) === box);
+  const rows = totals.map(({ stage, device, phase, count, total_s }) => {
     const basis = phase !== "convert" && isSimulated(device) ? "simulator" : "measured";
-    const name = box.homes?.length > 1 ? `${phase} on ${device}` : phase;
+    const what = box.step && stage !== phase ? `${phase} ${stage}` : phase;
+    const name = box.homes?.length > 1 ? `${what} on ${device}` : what;
     return { name, value: total_s / count, text: duration(total_s / count), basis };
   });
   const caveat =
@@ -48,36 +27,33 @@ function timeSection(box) {
 
 function showGroup(group) {
   const { segment, nodes } = group;
-  const quotes = group.quotes.map(([name, cost, refusal]) => {
-    const { colour, basis } = devices.get(name);
-    return {
-      name,
-      colour,
-      basis,
-      refusal,
-      value: cost,
-      text: duration(cost),
-      chief: segment.homes.includes(name),
-    };
-  });
+  const quotes = group.quotes.map(([name, cost, refusal, onlyFused]) => ({
+    name,
+    colour: deviceColour(name),
+    basis: basisOf(name),
+    refusal: refusal ? `Refused: ${refusal}` : onlyFused && "Runs it fused onto the node before",
+    value: cost,
+    text: duration(cost),
+    chief: segment.homes.includes(name),
+  }));
   const nodeSection = (node, index) =>
     section(
       index ? `Fused in: ${node.op}` : node.op,
       node.name,
-      pairs(node.attributes),
+      pairs([["precision", node.precision], ...node.attributes]),
       valueList("Reads", node.inputs),
       valueList("Writes", node.outputs),
     );
   showDetails(
     nodes[0].name,
     `${nodes.map((node) => node.op).join(" + ")}, in segment ${segment.name} on ${segment.device}`,
-    html("p", { class: "callout", colour: deviceColour(segment.device) }, group.why),
+    callout(group.why, deviceColour(segment.device)),
     columns(section("Cost on each device", "", meters(quotes)), errorSection(group), nodes.map(nodeSection)),
   );
 }
 
 function showSegment(box) {
-  const { basis, costs } = devices.get(box.device);
+  const { basis, costs } = sheet.deviceOfName.get(box.device);
   const dearest = [...box.groups].sort((a, b) => b.cost_s - a.cost_s);
   showDetails(
     `Segment ${box.name}`,
@@ -90,6 +66,7 @@ function showSegment(box) {
         valueList("Takes", box.inputs),
         valueList("Gives", box.outputs),
       ),
+      section("Precision", "", precisionPairs(box.precisions)),
       timeSection(box),
       errorSection(box),
       section("Dearest nodes", basis, shortList(dearest, groupRow)),
@@ -112,43 +89,39 @@ function showConversion(box) {
   );
 }
 
-function showFallback(fallback, found) {
-  const { nodes, places, device, homes, reasons, crossings, fps_without } = fallback;
-  const without =
-    fps_without === null
-      ? ""
-      : ` If it took them at no cost, the plan would reach ${rate(fps_without)} modelled ${UNIT}.`;
-  select(found[0]);
+function showStep(box) {
+  const open = box.runs && html("button", { class: "opener", click: () => enter(box) }, "Open its plan");
+  const loads = (box.loads_s ?? []).map(([name, load]) => ({
+    name,
+    colour: deviceColour(name),
+    value: load,
+    text: duration(load),
+  }));
   showDetails(
-    `Refused by ${device}`,
-    `${count(nodes.length, "node")} in ${count(places, "place")}, run on ${homes.join(" and ")}`,
-    html(
-      "p",
-      { class: "callout" },
-      `${count(crossings, "value crosses", "values cross")} between them and ${device}.${without}`,
-    ),
-    columns(
-      section(
-        "Reasons",
-        "",
-        shortList(reasons, (reason) => note(reason)),
-      ),
-      section("Nodes", devices.get(homes[0]).basis, shortList(found, groupRow, 12)),
-    ),
+    `Step ${box.step}`,
+    box.runs ? `${box.note}, ${box.runs}` : `A ${box.note} on ${box.on || "frames"}, which runs on the host`,
+    open,
+    columns(loads.length > 0 && section("Load", "a frame, for each lane", meters(loads)), timeSection(box)),
   );
 }
 
 function select(box) {
   state.selected = box;
   drawGraph();
-  if (!box) [byId("details").hidden, byId("summary").hidden] = [true, false];
-  else if (box.nodes) showGroup(box);
+  if (box.nodes) showGroup(box);
   else if (box.inside) showSegment(box);
   else if (box.steps) showConversion(box);
+  else if (box.step) showStep(box);
   else showDetails(box.value[0], `An ${box.kind} of the model: ${box.value[1]}`);
 }
 
 function goTo(box) {
   reveal(box);
   select(box);
+}
+
+/** A step with a model opens into its plan. */
+function enter(box) {
+  if (box.runs) openSheet(sheetOfStep.get(box.step));
+  else goTo(box);
 }

@@ -6,6 +6,14 @@ const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 
+/** Items by key. An item may have any number of keys. */
+function grouped(items, keysOf) {
+  const groups = new Map();
+  for (const item of items)
+    for (const key of keysOf(item)) (groups.get(key) ?? groups.set(key, []).get(key)).push(item);
+  return groups;
+}
+
 /** `colour` sets --c, and a function is a listener. Children may be nested lists, with gaps. */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -52,10 +60,10 @@ const pairs = (rows) =>
 
 /** Bars on one scale. A row has a name and a colour, and either a value with its text or a refusal. */
 function meters(rows, most = largest(rows.map((row) => row.value ?? 0)) || 1) {
-  const cells = ({ name, colour, value, text, basis, refusal, chief }) => [
+  const cells = ({ name, colour, value, text, basis, refusal, remark, chief }) => [
     html("span", { class: chief ? "name chief" : "name" }, colour && dot(colour), name),
     refusal
-      ? html("span", { class: "refusal" }, `Refused: ${refusal}`)
+      ? html("span", { class: "refusal" }, refusal)
       : [
           html("div", { class: "track" }, html("div", { style: `width: ${(100 * value) / most}%`, colour })),
           html(
@@ -65,6 +73,7 @@ function meters(rows, most = largest(rows.map((row) => row.value ?? 0)) || 1) {
             basis && html("span", { class: "note" }, ` ${basis}`),
           ),
         ],
+    remark && html("span", { class: "remark note" }, remark),
   ];
   return html("div", { class: "meters" }, rows.map(cells));
 }
@@ -77,13 +86,18 @@ function rowButton({ colour, title, aside, text }, click) {
     html("span", {}, title),
     html("span", { class: "aside" }, aside),
   );
-  return html("button", { class: "row", click }, line, text && html("span", { class: "note" }, text));
+  const follow = (event) => (event.currentTarget.focus({ preventScroll: true }), click()); // as not all browsers do
+  return html("button", { class: "row", click: follow }, line, text && html("span", { class: "note" }, text));
 }
 
 /** The first few items as elements, and a button for more. */
 function shortList(items, make, shown = 6) {
   const list = html("div", {}, items.slice(0, shown).map(make));
-  const more = (event) => event.currentTarget.replaceWith(shortList(items.slice(shown), make, 100));
+  const more = (event) => {
+    const rest = shortList(items.slice(shown), make, 100);
+    event.currentTarget.replaceWith(rest);
+    (rest.querySelector("button") ?? byId("panel")).focus({ preventScroll: true });
+  };
   if (items.length > shown)
     list.append(html("button", { class: "row note", click: more }, `${items.length - shown} more…`));
   return list;
@@ -108,6 +122,23 @@ function onDrag(element, move) {
     move(dx, dy, event);
   });
 }
+
+/** Acts on keys, whatever their case, unless the browser, or a listener before, has a use for them. */
+function onKeys(target, actions, isTaken = () => false) {
+  target.addEventListener("keydown", (event) => {
+    const action = actions[event.key] ?? actions[event.key?.toLowerCase()];
+    const isModified = event.ctrlKey || event.metaKey || event.altKey;
+    if (!action || isModified || event.defaultPrevented || isTaken(event)) return;
+    event.preventDefault();
+    action(event);
+  });
+}
+
+function zoomKeys(zoomBy, showAll) {
+  return { "+": () => zoomBy(1.3), "=": () => zoomBy(1.3), "-": () => zoomBy(1 / 1.3), f: showAll };
+}
+
+const wheelFactor = (event) => Math.exp(-clamp(event.deltaY, -25, 25) / 100);
 
 /** A function that has `draw` called before the next frame, once however often it is asked. */
 function oncePerFrame(draw) {

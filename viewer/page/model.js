@@ -1,32 +1,60 @@
-// The plan, indexed, and the state that the parts of the page share.
+// The content, indexed, and the state that the parts of the page share.
+// A sheet is one graph with its summary: a model's plan, or a pipeline's steps, each of which opens a plan.
 
-const plan = JSON.parse(byId("content").textContent);
-const devices = new Map(plan.devices.map((device) => [device.name, device]));
-const segments = plan.diagram.boxes.filter((box) => box.kind === "segment");
-const groups = segments.flatMap(
-  (segment) => (segment.groups = segment.inside.boxes.filter((box) => box.nodes)),
-);
-const groupOfNode = new Map(groups.flatMap((group) => group.nodes.map((node) => [node.name, group])));
-const boxOfStage = new Map(plan.diagram.boxes.map((box) => [box.name ?? box.stage, box]));
-for (const segment of segments) for (const box of segment.inside.boxes) box.segment = segment;
+const root = JSON.parse(byId("content").textContent);
+const { run, accuracy } = root;
+const sheets = [root, ...(root.steps ?? [])];
+const sheetOfStep = new Map(sheets.map((sheet) => [sheet.step ?? "", sheet]));
+const devices = new Map(root.devices.map((device) => [device.name, device]));
 
-const state = { selected: null, lit: null, colouring: plan.accuracy ? "own" : "device" };
+for (const sheet of sheets) {
+  const { boxes } = sheet.diagram;
+  sheet.segments = boxes.filter((box) => box.kind === "segment");
+  for (const segment of sheet.segments) {
+    segment.groups = segment.inside.boxes.filter((box) => box.nodes);
+    for (const box of segment.inside.boxes) Object.assign(box, { segment, sheet });
+  }
+  for (const box of boxes) box.sheet = sheet;
+  sheet.groups = sheet.segments.flatMap((segment) => segment.groups);
+  sheet.groupOfNode = new Map(sheet.groups.flatMap((group) => group.nodes.map(({ name }) => [name, group])));
+  sheet.boxOfName = new Map(boxes.map((box) => [box.step ?? box.name ?? box.stage, box]));
+  sheet.deviceOfName = new Map(sheet.devices.map((device) => [device.name, device]));
+}
 
-const UNIT = plan.run?.frames_a_batch > 1 ? "batches/s" : plan.unit;
+let sheet = root;
+const state = { selected: null, lit: null, byError: Boolean(accuracy), error: "own" };
+
 const NEUTRAL = "var(--wire)";
+const unit = () => (run?.frames_a_batch > 1 ? "batches/s" : sheet.unit);
 const deviceColour = (name) => devices.get(name)?.colour ?? NEUTRAL;
+const basisOf = (name) => sheet.deviceOfName.get(name)?.basis ?? "modelled";
 const isSimulated = (name) => Boolean(devices.get(name)?.simulation);
-const homeOf = (box) => (box.segment ?? box).device;
+const simulatedDevices = () =>
+  root.loads_s
+    .map(([name]) => name)
+    .filter(isSimulated)
+    .join(" and ");
+
+/** A step's is the device that it loads most. */
+function homeOf(box) {
+  if (box.loads_s) return [...box.loads_s].sort((a, b) => b[1] - a[1])[0]?.[0];
+  return (box.segment ?? box).device;
+}
 
 /** A batch that ran before the plan was made again may name a segment that is now another. */
-function boxOfSpan(stage, device) {
-  const box = boxOfStage.get(stage);
+function stageBox({ step, stage, device }) {
+  const box = sheetOfStep.get(step)?.boxOfName.get(stage);
   return box && (!box.homes || box.homes.includes(device)) ? box : null;
 }
 
+const stepBox = ({ step }) => (root.steps && root.boxOfName.get(step)) || null;
+
+/** What stands for a box on the screen: a closed segment does for its nodes. */
+const standIn = (box) => (box?.segment && !box.segment.open ? box.segment : box);
+
 // A group, and a segment, has the errors of its worst layer.
-for (const layer of plan.accuracy?.layers ?? []) {
-  const group = (layer.group = groupOfNode.get(layer.nodes.at(-1)));
+for (const layer of accuracy?.layers ?? []) {
+  const group = (layer.group = root.groupOfNode.get(layer.nodes.at(-1)));
   for (const box of group ? [group, group.segment] : []) {
     box.errors ??= { own: layer.own, total: layer.total };
     for (const kind of ["own", "total"])
@@ -45,6 +73,6 @@ const ERROR_STEPS = [
 const errorColour = ({ cosine }) => ERROR_STEPS.find(([least]) => cosine >= least)[1];
 
 function boxColour(box) {
-  if (state.colouring === "device") return deviceColour(homeOf(box));
-  return box.errors ? errorColour(box.errors[state.colouring]) : NEUTRAL;
+  if (!state.byError) return deviceColour(homeOf(box));
+  return box.errors ? errorColour(box.errors[state.error]) : NEUTRAL;
 }

@@ -9,7 +9,7 @@ function place(diagram, leastGap) {
   const rows = [];
   const enter = (cell) => ((rows[cell.row] ??= { cells: [], reach: 0 }).cells.push(cell), cell);
   for (const box of diagram.boxes) {
-    if (box.open && !box.inside.wires) place(box.inside, 24);
+    if (box.open && !box.inside.wires) place(box.inside, 18);
     box.width = box.open ? Math.max(box.w, box.inside.width + 2 * PADDING) : box.w;
     box.height = box.open ? HEAD + box.inside.height + 2 * PADDING : box.h;
     box.centre = box.x;

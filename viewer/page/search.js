@@ -1,71 +1,81 @@
-// Finding boxes by their names, ops, values and devices. Every word of the query has to match.
+// Finding boxes by their names, ops, values, devices and precisions. Every word of the query has to match.
 
-const MATCHES_SHOWN = 50;
+const MATCHES_A_PAGE = 50;
 
-function searchEntries() {
-  const entry = (box, title, aside, ...more) => ({
-    box,
-    title,
-    aside,
-    words: [title, aside, ...more].join("\n").toLowerCase(),
-  });
-  const nodes = groups.flatMap((group) =>
-    group.nodes.map(({ name, op, outputs }) =>
-      entry(group, name, `${op} · ${homeOf(group)}`, group.mark, ...outputs.map(([value]) => value)),
-    ),
-  );
-  const others = plan.diagram.boxes
-    .filter((box) => box.value)
-    .map((box) => entry(box, box.value[0], box.steps ? box.title : box.kind, box.kind));
-  return [...nodes, ...segments.map((box) => entry(box, box.name, `segment · ${box.title}`)), ...others];
+function searchEntries({ step, diagram, groups, segments }) {
+  const entry = (box, title, facts, ...more) => {
+    const aside = [step, ...facts].filter(Boolean).join(" · ");
+    return { box, title, aside, words: [title, aside, ...more].join("\n").toLowerCase() };
+  };
+  const nodeEntry = (group, { name, op, outputs, precision, is_fallback }) => {
+    const marks = [group.mark !== "fallback" ? group.mark : "", is_fallback ? "fallback" : ""];
+    return entry(group, name, [op, homeOf(group), precision], ...marks, ...outputs.map(([value]) => value));
+  };
+  const valueEntry = (box) => entry(box, box.value[0], [box.steps ? box.title : box.kind], box.kind, box.note);
+  return [
+    ...diagram.boxes.filter((box) => box.step).map((box) => entry(box, box.step, ["step", box.note])),
+    ...groups.flatMap((group) => group.nodes.map((node) => nodeEntry(group, node))),
+    ...segments.map((box) => entry(box, box.name, ["segment", box.title])),
+    ...diagram.boxes.filter((box) => box.value).map(valueEntry),
+  ];
 }
 
 function startSearch() {
-  const [input, list] = [byId("search"), byId("matches")];
+  const [input, popup, rows] = [byId("search"), byId("matches"), html("div")];
   let [entries, matches, current] = [null, [], 0];
 
-  const choose = (match) => {
-    input.blur();
-    goTo(match.box);
+  const choose = (index) => {
+    highlight(index);
+    input.focus(); // not the row, which is about to be hidden
+    goTo(matches[index].box);
+    focusBox(matches[index].box);
+  };
+  /** Rows are made a page at a time, as far as they are scrolled or stepped to. */
+  const listUpTo = (end) => {
+    for (let index = rows.children.length; index < Math.min(end, matches.length); index++) {
+      const face = { ...matches[index], colour: deviceColour(homeOf(matches[index].box)) };
+      rows.append(fill(rowButton(face, () => choose(index)), { tabindex: -1 }, []));
+    }
   };
   const highlight = (index) => {
-    list.children[current]?.classList.remove("current");
-    current = (index + matches.length) % matches.length;
-    list.children[current]?.classList.add("current");
-    list.children[current]?.scrollIntoView({ block: "nearest" });
+    rows.children[current]?.classList.remove("current");
+    current = clamp(index, 0, matches.length - 1);
+    listUpTo(current + MATCHES_A_PAGE);
+    rows.children[current]?.classList.add("current");
+    rows.children[current]?.scrollIntoView({ block: "nearest" });
   };
   const update = () => {
     const query = input.value.trim().toLowerCase();
     const words = query.split(/\s+/);
-    const found = query
-      ? (entries ??= searchEntries()).filter((entry) => words.every((word) => entry.words.includes(word)))
-      : [];
-    const closeness = ({ title }) => (title.toLowerCase() === query) + title.toLowerCase().includes(query);
-    matches = found.sort((a, b) => closeness(b) - closeness(a)).slice(0, MATCHES_SHOWN);
-    const rows = matches.map((match) =>
-      rowButton({ ...match, colour: deviceColour(homeOf(match.box)) }, () => choose(match)),
-    );
-    const rest = found.length - matches.length;
-    refill(
-      list,
-      rows,
-      !found.length && note("Nothing matches."),
-      rest > 0 && note(`and ${count(rest, "more match", "more matches")}`),
-    );
-    list.hidden = !query;
+    entries ??= sheets.flatMap(searchEntries);
+    const found = query ? entries.filter((entry) => words.every((word) => entry.words.includes(word))) : [];
+    const closeness = ({ title, box }) =>
+      2 * (title.toLowerCase() === query) + 2 * title.toLowerCase().includes(query) + (box.sheet === sheet);
+    matches = found.sort((a, b) => closeness(b) - closeness(a));
+    refill(rows);
+    refill(popup, note(found.length ? count(found.length, "match", "matches") : "Nothing matches."), rows);
+    popup.hidden = !query;
     highlight(0);
+  };
+  const reopen = () => {
+    popup.hidden = !input.value.trim();
+    highlight(current);
   };
 
   input.addEventListener("input", update);
-  input.addEventListener("focus", update);
-  input.addEventListener("blur", () => (list.hidden = true));
-  list.addEventListener("mousedown", (event) => event.preventDefault()); // or the blur would hide what is clicked
-  input.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") input.blur();
-    else if (event.key === "Enter" && matches.length) choose(matches[current]);
-    else if (event.key === "ArrowDown") highlight(current + 1);
-    else if (event.key === "ArrowUp") highlight(current - 1);
-    else return;
-    event.preventDefault();
+  input.addEventListener("focus", reopen);
+  input.addEventListener("blur", () => (popup.hidden = true));
+  popup.addEventListener("mousedown", (event) => event.preventDefault()); // or the blur would hide what is clicked
+  rows.addEventListener("scroll", () => {
+    if (rows.scrollTop + 2 * rows.clientHeight > rows.scrollHeight)
+      listUpTo(rows.children.length + MATCHES_A_PAGE);
+  });
+  onKeys(input, {
+    Escape: () => stage.focus(),
+    Enter: () => matches.length && choose(current),
+    ArrowDown: () => highlight(current + 1),
+    ArrowUp: () => highlight(current - 1),
+    PageDown: () => highlight(current + 10),
+    PageUp: () => highlight(current - 10),
   });
 }

@@ -1,118 +1,105 @@
 // What the panel shows while nothing is selected.
 
-const simulatedDevices = () =>
-  plan.loads_s
-    .map(([name]) => name)
-    .filter(isSimulated)
-    .join(" and ");
-const cosineText = ({ cosine }) => (cosine === null ? "–" : cosine.toFixed(6));
-
 function tile(title, value, unit, remark) {
   return html("div", { class: "tile" }, note(title), html("b", {}, value, html("small", {}, unit)), remark);
 }
 
+function measuredTile() {
+  const caveat = simulatedDevices()
+    ? html("p", { class: "note warning" }, "With simulators: not the hardware's speed")
+    : note(`${count(run.batches, "batch", "batches")} on this machine`);
+  return tile("Measured", rate(run.fps), unit(), caveat);
+}
+
+function predictedTile() {
+  const { objective, fps, latency_s } = sheet;
+  if (objective === "latency")
+    return tile("Predicted latency", duration(latency_s), "", note(`Modelled. ${rate(fps)} ${unit()}`));
+  const remark = sheet.steps ? "Modelled, for all steps" : `Modelled. Latency ${duration(latency_s)}`;
+  return tile("Predicted", rate(fps), unit(), note(remark));
+}
+
+const work = () => (sheet.steps ? "a frame" : "a batch");
+
 function tiles() {
-  const simulated = simulatedDevices();
-  const caveat = simulated
-    ? html("p", { class: "note warning" }, `With ${simulated} simulated: not the hardware's speed`)
-    : note(`${count(plan.run?.batches ?? 0, "batch", "batches")} on this machine`);
   return html(
     "div",
     { class: "tiles" },
-    tile("Predicted", rate(plan.fps), UNIT, note(`Modelled. Latency ${duration(plan.latency_s)}`)),
-    plan.run && tile("Measured", rate(plan.run.fps), UNIT, caveat),
-    tile("Bottleneck", plan.bottleneck, "", note(`Modelled at ${duration(1 / plan.fps)} a batch`)),
+    predictedTile(),
+    run && sheet === root && measuredTile(),
+    tile("Bottleneck", sheet.bottleneck, "", note(`Modelled at ${duration(1 / sheet.fps)} ${work()}`)),
   );
 }
 
 function loadSection() {
-  const rows = plan.loads_s.map(([name, load]) => {
-    const basis = devices.get(name)?.basis ?? "modelled";
-    return {
-      name,
-      colour: deviceColour(name),
-      value: load,
-      text: duration(load),
-      basis,
-      chief: name === plan.bottleneck,
-    };
-  });
-  const sources = plan.devices.map(({ name, costs, simulation }) =>
+  const rows = sheet.loads_s.map(([name, load]) => ({
+    name,
+    colour: deviceColour(name),
+    value: load,
+    text: duration(load),
+    basis: basisOf(name),
+    chief: name === sheet.bottleneck,
+  }));
+  const sources = sheet.devices.map(({ name, costs, simulation }) =>
     note(html("b", {}, name), `: costs are ${costs}.`, simulation && ` Simulated: ${simulation}.`),
-  );
-  const host = note(
-    html("b", {}, "host"),
-    ": conversions, scheduling, and the devices that share its cores.",
   );
   const more = html(
     "details",
     {},
     html("summary", { class: "note" }, "Where the costs come from"),
     sources,
-    host,
+    note(html("b", {}, "host"), ": conversions, scheduling, and the devices that share its cores."),
   );
-  return section("Load", "a batch, for each lane", meters(rows), more);
+  return section("Load", `${work()}, for each lane`, meters(rows), more);
 }
 
 function busySection() {
-  const rows = plan.devices.flatMap(({ name, colour, lanes }) => {
-    const totals = plan.run.totals.filter((total) => total.device === name && total.phase === "dispatch");
-    const value = sum(totals.map((total) => total.total_s)) / lanes / plan.run.elapsed_s;
+  const rows = root.devices.flatMap(({ name, colour, lanes }) => {
+    const totals = run.totals.filter((total) => total.device === name && total.phase === "dispatch");
+    const value = sum(totals.map((total) => total.total_s)) / lanes / (run.engine_s || 1);
     const basis = isSimulated(name) ? "simulator" : "measured";
     return totals.length ? { name, colour, value, text: `${Math.round(100 * value)}%`, basis } : [];
   });
-  return rows.length > 0 && section("Busy", "measured share of the run in dispatch", meters(rows, 1));
+  return rows.length > 0 && section("Busy", "in dispatch, from first batch to last", meters(rows, 1));
 }
 
+/** A plan is compared in what it was placed for, with the other figure beside it. */
 function rivalSection() {
+  const forLatency = sheet.objective === "latency";
+  const row = ({ title, fps, latency_s, note }) => ({
+    name: title,
+    value: forLatency ? latency_s : fps,
+    text: forLatency ? duration(latency_s) : rate(fps),
+    basis: forLatency ? `· ${rate(fps)} ${unit()}` : latency_s && `· ${duration(latency_s)}`,
+    remark: note,
+  });
   const rows = [
-    { name: "This plan", value: plan.fps, chief: true },
-    ...plan.rivals.map(({ name, fps }, index) => ({
-      name: index ? `${name} alone` : "By priority",
-      value: fps,
-    })),
-    { name: "Upper bound", value: plan.bound_fps },
+    { ...row({ title: "this plan", fps: sheet.fps, latency_s: sheet.latency_s }), chief: true },
+    ...sheet.rivals.map(row),
+    ...(forLatency ? [] : [row({ title: "upper bound", fps: sheet.bound_fps })]),
   ];
-  return section(
-    "Compared",
-    `modelled ${UNIT}`,
-    meters(rows.map((row) => ({ ...row, text: rate(row.value) }))),
-  );
+  return section("Compared", `modelled ${forLatency ? "latency" : `${unit()}, and latency`}`, meters(rows));
 }
 
-function fallbackPrice({ fps_without, latency_without_s }) {
-  if (fps_without === null) return "not priced";
-  const [saved, gain] = [plan.latency_s - latency_without_s, fps_without - plan.fps];
-  if (plan.objective === "latency") return saved > 1e-9 ? `costs ${duration(saved)}` : "costs nothing";
-  return gain >= 0.05 ? `costs ${rate(gain)} ${UNIT}` : "costs nothing";
-}
-
-function fallbackRow(fallback) {
-  const { nodes, device, homes, reasons } = fallback;
-  const found = [...new Set(nodes.map((name) => groupOfNode.get(name)))];
-  const row = {
-    colour: deviceColour(homes[0]),
-    title: nodes.length > 1 ? `${nodes[0]} and ${nodes.length - 1} more` : nodes[0],
-    aside: fallbackPrice(fallback),
-    text: `${device} refuses: ${reasons[0]}${reasons.length > 1 ? ` (and ${count(reasons.length - 1, "more reason")})` : ""}`,
-  };
-  const show = () => (found.length > 1 ? showFallback(fallback, found) : select(found[0]), reveal(found[0]));
-  return rowButton(row, show);
+function layerList() {
+  const kind = state.error;
+  const worst = accuracy.layers
+    .filter((layer) => layer.group && layer[kind].cosine < 1)
+    .sort((a, b) => a[kind].cosine - b[kind].cosine);
+  const row = ({ nodes, group, [kind]: found }) =>
+    rowButton({ colour: errorColour(found), title: nodes[0], aside: cosineText(found) }, () => goTo(group));
+  const title = kind === "own" ? "Layers that add the most error" : "Layers with the most total error";
+  return worst.length > 0 && [html("h3", {}, title), shortList(worst, row, 5)];
 }
 
 function accuracySection() {
-  const { samples, outputs, layers, rejected } = plan.accuracy;
-  const worst = layers
-    .filter((layer) => layer.group && layer.own.cosine < 1)
-    .sort((a, b) => a.own.cosine - b.own.cosine);
-  const row = ({ nodes, own, group }) =>
-    rowButton({ colour: errorColour(own), title: nodes[0], aside: cosineText(own) }, () => goTo(group));
+  const { samples, outputs, rejected } = accuracy;
   const simulated = simulatedDevices();
   return section(
     "Accuracy",
     `cosine with fp32, the worst of ${count(samples, "frame")}`,
     pairs(outputs.map(([name, found]) => [name, cosineText(found)])),
-    worst.length > 0 && [html("h3", {}, "Layers that add the most error"), shortList(worst, row, 5)],
+    html("div", { id: "layers" }, layerList()),
     rejected.length > 0 && [
       html("h3", {}, "Moved during the check"),
       shortList(rejected, (item) => note(item.join(": ")), 3),
@@ -123,51 +110,50 @@ function accuracySection() {
   );
 }
 
-function budgetSection({ min_cosine, cosine, cosine_before, fps_before, moved }) {
-  const before = `Before ${count(moved.length, "node")} moved: cosine ${cosine_before.toFixed(4)}, and ${rate(fps_before)} modelled ${UNIT}.`;
-  return section(
-    "Accuracy budget",
-    `cosine ${min_cosine}`,
-    html("p", {}, `Met: measured ${cosine.toFixed(4)} on the worst sample.`),
-    moved.length > 0 && note(before),
-  );
+function stepSection() {
+  const row = (box) => {
+    const text = box.runs ? `${box.note}, on ${box.tag}` : `${box.note}, on ${box.on || "frames"}`;
+    const face = { colour: deviceColour(homeOf(box)), title: box.step, aside: box.runs, text };
+    return rowButton(face, () => enter(box));
+  };
+  const steps = root.diagram.boxes.filter((box) => box.step);
+  return fill(section("Steps", "", steps.map(row)), { class: "wide" }, []);
+}
+
+function planSections() {
+  const { precisions, budget, rivals, fallbacks } = sheet;
+  const isPlain = !budget && precisions.every(([name]) => name === "fp32");
+  return [
+    rivals.length > 0 && rivalSection(),
+    !isPlain && section("Precision", "", precisionPairs(precisions), budget && html("p", {}, budget)),
+    fallbacks.length > 0 && fallbackSection(),
+  ];
 }
 
 function showSummary() {
-  const callout = (words) => html("p", { class: "callout" }, words);
-  if (!segments.length)
+  if (!sheet.steps && !sheet.segments.length)
     return refill(byId("summary"), callout("The model has no nodes, so there is nothing to place."));
-  const sections = [
-    plan.accuracy && accuracySection(),
-    !plan.provisional && loadSection(),
-    plan.run && busySection(),
-    plan.rivals.length > 0 && rivalSection(),
-    plan.budget && budgetSection(plan.budget),
-    plan.fallbacks.length > 0 &&
-      section("Fallbacks", "dearest first, modelled", shortList(plan.fallbacks, fallbackRow)),
-  ];
   const provisional =
     "Some sizes are open, so this plan is provisional and has no prediction. Fix them with --shape.";
   refill(
     byId("summary"),
-    plan.provisional ? callout(provisional) : tiles(),
-    html("div", { class: "columns" }, sections),
+    sheet.caveat && html("p", { class: "note caveat" }, sheet.caveat),
+    sheet.provisional ? callout(provisional) : tiles(),
+    columns(
+      accuracy && accuracySection(),
+      run && sheet === root && busySection(),
+      !sheet.provisional && loadSection(),
+      sheet.steps ? stepSection() : planSections(),
+    ),
   );
 }
 
 function showLegend() {
-  const entry = (colour, words) => html("div", {}, dot(colour), words);
-  const used = plan.loads_s.filter(([name]) => devices.has(name));
-  const steps = ERROR_STEPS.map(([least, colour]) =>
-    entry(colour, least > 0 ? `cosine ≥ ${least}` : "lower"),
+  const entry = (colour, words) => html("span", {}, dot(colour), words);
+  const byError = ERROR_STEPS.map(([least, colour], index) =>
+    entry(colour, least > 0 ? `${index ? "" : "cosine "}≥ ${least}` : "lower"),
   );
-  const byDevice = used.map(([name]) => entry(deviceColour(name), name));
-  const converts =
-    state.colouring === "device" && plan.diagram.boxes.some((box) => box.kind === "conversion");
-  refill(
-    byId("legend"),
-    state.colouring === "device" ? byDevice : steps,
-    converts && entry("var(--solid)", "conversion"),
-  );
-  byId("key").hidden = !segments.length;
+  const used = sheet.steps ? sheet.loads_s.map(([name]) => name) : sheet.segments.flatMap((box) => box.homes);
+  const byDevice = [...devices.keys()].filter((name) => used.includes(name));
+  refill(byId("legend"), state.byError ? byError : byDevice.map((name) => entry(deviceColour(name), name)));
 }

@@ -1,176 +1,154 @@
-// The run: a row for each lane, and a bar for each phase of each batch. Times are in microseconds.
+// Using the timeline. Pointing at a bar lights its trail, and a click or a key holds it.
 
-const [AXIS, NAMES] = [20, 124];
-const LANE = clamp(Math.floor((0.36 * innerHeight) / plan.run?.lanes.length), 20, 32);
 const BARS_AT_FIRST = 32; // on the busiest lane
+const runStart = allBars[0]?.start;
+const runLength = Math.max(1, largest(allBars.map((bar) => bar.end)) - runStart);
+let held = null;
 
-function orderedLanes() {
-  const order = ["host", ...devices.keys()];
-  const rank = (lane) => 2 * order.indexOf(lane.device) + lane.bars.some((bar) => bar.phase === "dispatch");
-  const lanes = plan.run.lanes.map((lane) => {
-    const bars = lane.bars.map(([start, end, batch, stage, phase]) => ({
-      start,
-      end,
-      batch,
-      stage,
-      phase,
-      lane,
-    }));
-    const name = lane.device === "host" ? lane.name.replace(/^[^#]*[^# ]/, bars[0].phase) : lane.name;
-    return { ...lane, name, bars };
-  });
-  const byName = (a, b) =>
-    a.device === "host"
-      ? a.bars[0].start - b.bars[0].start
-      : a.name.localeCompare(b.name, "en", { numeric: true });
-  return lanes.sort((a, b) => rank(a) - rank(b) || byName(a, b));
+function showTime(from, span = timeView.span) {
+  timeView.span = clamp(span, Math.min(20, runLength), runLength);
+  timeView.from = clamp(from, runStart, runStart + runLength - timeView.span);
+  drawTimeline();
 }
 
-function tickShapes(from, to, xOf, height) {
-  const rough = (to - from) / Math.max(1, (xOf(to) - NAMES) / 80);
-  const step = [1, 2, 5, 10]
-    .map((digit) => digit * 10 ** Math.floor(Math.log10(rough)))
-    .find((size) => size >= rough);
-  const shapes = [];
-  for (let time = Math.ceil(from / step) * step; xOf(time) < xOf(to) - 24; time += step) {
-    const label =
-      step >= 1e5 ? `${+(time / 1e6).toFixed(1)} s` : `${(+(time / 1e3).toFixed(3)).toLocaleString("en")} ms`;
-    shapes.push(
-      svg("line", { x1: xOf(time), x2: xOf(time), y1: AXIS - 3, y2: height }),
-      text(xOf(time), 12, "tick", label),
-    );
-  }
-  return shapes;
+function zoomTime(factor, share = 0.5) {
+  const span = clamp(timeView.span / factor, Math.min(20, runLength), runLength);
+  showTime(timeView.from + (timeView.span - span) * share, span);
 }
 
-function showTip({ start, end, batch, stage, phase, lane }, event) {
-  const isSimulator = isSimulated(lane.device) && phase !== "convert";
-  const tip = byId("tip");
-  refill(
-    tip,
-    html("b", {}, stage === phase ? phase : `${phase} ${stage}`),
-    ` · ${phase === "decode" ? "frame" : "batch"} ${batch}`,
-    html("p", {}, `${duration((end - start) / 1e6)} measured${isSimulator ? ", on the simulator" : ""}`),
-  );
+function barText({ start, end, step, stage, phase, device }) {
+  const name = [step && `${step}:`, phase, stage !== phase && phase !== "decode" && stage].filter(Boolean);
+  const basis = isSimulated(device) && phase !== "convert" ? "measured, on the simulator" : "measured";
+  return [name.join(" "), `${duration((end - start) / 1e6)} ${basis}`];
+}
+
+function showTip(bar, x, y) {
+  const [tip, [name, time]] = [byId("tip"), barText(bar)];
+  refill(tip, html("b", {}, name), html("p", {}, subjectText(bar)), html("p", {}, time));
   tip.hidden = false;
-  tip.style.left = `${clamp(event.clientX - tip.offsetWidth / 2, 8, innerWidth - tip.offsetWidth - 8)}px`;
-  tip.style.top = `${event.clientY - tip.offsetHeight - 16}px`;
+  tip.style.left = `${clamp(x - tip.offsetWidth / 2, 8, innerWidth - tip.offsetWidth - 8)}px`;
+  tip.style.top = `${y - tip.offsetHeight - 16}px`;
 }
 
-function describeTimeline(lanes) {
-  const { shown, batches } = plan.run;
-  const phases = new Set(lanes.flatMap((lane) => lane.bars.map((bar) => bar.phase)));
+/** Lights a trail, and what its current bar stands for in the graph. The graph does not move. */
+function light(trail, current) {
+  Object.assign(timeView, { trail, current });
+  state.lit = current && (sheet.steps ? stepBox(current) : stageBox(current));
+  drawTimeline();
+  drawGraph();
+}
+
+const lightHeld = () => light(held?.trail ?? [], held?.current ?? null);
+const extentOf = (trail) => [trail[0].start, largest(trail.map((bar) => bar.end))];
+
+function hold(head, current = head) {
+  held = head && { head, current, trail: trailOf(head) };
+  lightHeld();
+  [byId("held").hidden, byId("timeline-note").hidden] = [!held, Boolean(held)];
+  if (!held) return;
+  const [start, end] = extentOf(held.trail);
+  const whole = `, ${duration((end - start) / 1e6)} in all. At ${barText(current).join(", ")}.`;
+  refill(byId("held"), "Following ", html("b", {}, subjectText(head)), whole);
+}
+
+/** Holds a trail, and brings all of it, and its current bar's row, into sight. */
+function follow(head, current) {
+  hold(head, current);
+  const [[start, end], { from, span, rowHeight }] = [extentOf(held.trail), timeView];
+  const wanted = Math.max(span, 1.1 * (end - start));
+  if (start < from || end > from + span) showTime((start + end - wanted) / 2, wanted);
+  const [box, top] = [byId("lanes"), held.current.row * rowHeight];
+  box.scrollTop = clamp(box.scrollTop, top + rowHeight - box.clientHeight, top);
+}
+
+function stepTrail(by) {
+  const heads = trailHeads();
+  const place = heads.includes(held?.head) ? heads.indexOf(held.head) : heads.findIndex(isNear);
+  follow(heads[clamp(place < 0 ? heads.length - 1 : place + (held ? by : 0), 0, heads.length - 1)]);
+
+  function isNear(head) {
+    return held ? held.trail.includes(head) && head.start >= timeView.from : head.start >= timeView.from;
+  }
+}
+
+function stepBar(by) {
+  if (!held) return stepTrail(0);
+  const { head, trail, current } = held;
+  follow(head, trail[clamp(trail.indexOf(current) + by, 0, trail.length - 1)]);
+}
+
+/** A pipeline's steps stay on the screen until one is opened. */
+function goToHeld() {
+  const box = held && (sheet.steps ? stepBox(held.current) : stageBox(held.current));
+  if (box) goTo(box);
+  lightHeld();
+}
+
+function describeTimeline() {
+  const { shown, batches } = run;
+  const phases = new Set(allBars.map((bar) => bar.phase));
   const key = ["prepare", "dispatch", "collect", "convert"].filter((phase) => phases.has(phase));
   refill(
     byId("phases"),
     key.map((phase) => html("span", { class: phase }, html("span", { class: "dot" }), phase)),
   );
-  const kept =
-    shown < batches
-      ? `Only the last ${shown.toLocaleString("en")} of ${count(batches, "batch", "batches")} are kept`
-      : count(batches, "batch", "batches");
-  const caveat =
-    simulatedDevices() &&
-    html(
-      "span",
-      { class: "warning" },
-      `The bars of ${simulatedDevices()} time a simulation, not the hardware.`,
-    );
-  refill(byId("timeline-note"), `${kept}, in measured wall time. `, caveat);
+  const all = count(batches, "batch", "batches");
+  const kept = shown < batches ? `Only the last ${shown.toLocaleString("en")} of ${all} are kept` : all;
+  const simulated = simulatedDevices();
+  const caveat = html("span", { class: "warning" }, `The bars of ${simulated} time a simulation.`);
+  refill(byId("timeline-note"), `${kept}, in measured wall time. `, simulated && caveat);
 }
 
 function startTimeline() {
-  const lanes = orderedLanes();
-  const chart = byId("lanes").firstElementChild;
-  const height = AXIS + lanes.length * LANE;
-  const first = smallest(lanes.map((lane) => lane.bars[0].start));
-  const whole = Math.max(1, largest(lanes.map((lane) => lane.bars.at(-1).end)) - first);
-  // It opens on the middle of the run, where the pipeline is full.
-  let span = whole * Math.min(1, BARS_AT_FIRST / largest(lanes.map((lane) => lane.bars.length)));
-  let from = first + (whole - span) / 2;
-  let barOfElement = new Map();
-  const width = () => Math.max(1, chart.clientWidth - NAMES - 4); // a thin last bar must not fall off the edge
-  const xOf = (time) => NAMES + ((time - from) / span) * width();
-
-  const barShapes = (lane, y) => {
-    const covered = {}; // by phase: a bar that another one hides is left out
-    return lane.bars.map((bar) => {
-      const [left, right] = [Math.max(NAMES, xOf(bar.start)), Math.min(NAMES + width(), xOf(bar.end))];
-      if (right < left || right <= covered[bar.phase]) return null;
-      const size = Math.max(2, right - left - 1);
-      covered[bar.phase] = left + size;
-      const tall = (LANE - 6) / (bar.phase === "prepare" || bar.phase === "collect" ? 2 : 1);
-      const element = svg("rect", {
-        class: `bar ${bar.phase}`,
-        x: left,
-        y: y + 3 + (bar.phase === "collect") * tall,
-        width: size,
-        height: tall,
-        rx: Math.min(2.5, size / 4),
-      });
-      barOfElement.set(element, bar);
-      const labels = bar.phase === "dispatch" ? [`${bar.stage} #${bar.batch}`, `#${bar.batch}`] : [];
-      const label = labels.find((words) => size > 3 + 6.6 * words.length);
-      return [element, label && text(left + size / 2, y + LANE / 2 + 3.5, "number", label)];
-    });
-  };
-  const draw = oncePerFrame(() => {
-    barOfElement = new Map();
-    const top = (index) => AXIS + index * LANE;
-    const stripes = lanes.map((_, i) =>
-      svg("rect", { class: "stripe", x: NAMES, y: top(i) + 1, width: width(), height: LANE - 2 }),
-    );
-    const rows = lanes.map((lane, i) =>
-      svg(
-        "g",
-        { colour: deviceColour(lane.device) },
-        svg("rect", { class: "badge", y: top(i) + LANE / 2 - 4.5, width: 9, height: 9, rx: 3 }),
-        text(
-          15,
-          top(i) + LANE / 2 + 4,
-          "lane",
-          lane.name.length > 18 ? `…${lane.name.slice(-17)}` : lane.name,
-        ),
-        barShapes(lane, top(i)),
-      ),
-    );
-    refill(chart, stripes, tickShapes(from, from + span, xOf, height), rows);
-  });
-  const show = (start, length) => {
-    span = length;
-    from = clamp(start, first, first + whole - span);
-    draw();
-  };
-  const zoomTime = (factor, share = 0.5) => {
-    const length = clamp(span / factor, Math.min(20, whole), whole);
-    show(from + (span - length) * share, length);
-  };
+  const box = byId("lanes");
   const point = (event) => {
     const bar = event.type === "pointermove" && barOfElement.get(event.target);
-    state.lit = bar ? boxOfSpan(bar.stage, bar.lane.device) : null;
-    if (state.lit && !isOnScreen(state.lit)) centreOn(state.lit);
-    chart.classList.toggle("focused", Boolean(bar));
-    for (const [element, other] of barOfElement) element.classList.toggle("lit", other.batch === bar?.batch);
-    if (bar) showTip(bar, event);
+    if (bar) showTip(bar, event.clientX, event.clientY);
     else byId("tip").hidden = true;
-    drawGraph();
+    if (!bar && timeView.current !== (held?.current ?? null)) lightHeld();
+    else if (bar && bar !== timeView.current) light(held?.trail ?? trailOf(bar), bar);
   };
   const wheel = (event) => {
+    const isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+    const scrolls = box.scrollHeight > box.clientHeight && !event.ctrlKey && !event.metaKey;
+    if (scrolls && !isSideways) return;
     event.preventDefault();
-    const share = clamp((event.clientX - chart.getBoundingClientRect().left - NAMES) / width(), 0, 1);
-    if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) show(from + (event.deltaX / width()) * span, span);
-    else zoomTime(Math.exp(-clamp(event.deltaY, -25, 25) / 100), share);
+    const x = event.clientX - chart.getBoundingClientRect().left - timeView.names;
+    if (isSideways) pan(event.deltaX);
+    else zoomTime(wheelFactor(event), clamp(x / timeWidth(), 0, 1));
   };
+  const pan = (pixels) => showTime(timeView.from + (pixels / timeWidth()) * timeView.span);
+  const showAll = () => showTime(runStart, runLength);
+  let pressed = null; // a bar's element may be drawn again between the press and the click
 
-  chart.style.height = `${height}px`;
-  describeTimeline(lanes);
-  onDrag(chart, (dx) => show(from - (dx / width()) * span, span));
+  arrangeRows(false);
+  describeTimeline();
+  // It opens on the middle of the run, where the pipeline is full, and wide enough for a whole trail.
+  const [start, end] = extentOf(trailOf(allBars[allBars.length >> 1]));
+  const share = Math.min(1, BARS_AT_FIRST / largest(lanes.map((lane) => lane.bars.length)));
+  const span = Math.max(runLength * share, 1.1 * (end - start));
+  showTime((start + end - span) / 2, span);
+
+  onDrag(box, (dx) => pan(-dx));
   chart.addEventListener("wheel", wheel, { passive: false });
   chart.addEventListener("pointermove", point);
   chart.addEventListener("pointerleave", point);
-  chart.addEventListener("click", () => state.lit && goTo(state.lit));
+  box.addEventListener("pointerdown", (event) => (pressed = barOfElement.get(event.target) ?? null));
+  box.addEventListener("click", () => (hold(pressed), goToHeld()));
+  onKeys(box, {
+    ArrowLeft: (event) => (event.shiftKey ? pan(-80) : stepTrail(-1)),
+    ArrowRight: (event) => (event.shiftKey ? pan(80) : stepTrail(1)),
+    ArrowUp: () => stepBar(-1),
+    ArrowDown: () => stepBar(1),
+    Home: () => follow(trailHeads()[0]),
+    End: () => follow(trailHeads().at(-1)),
+    Enter: goToHeld,
+    Escape: () => (held ? hold(null) : leave()),
+    ...zoomKeys(zoomTime, showAll),
+  });
   byId("time-in").onclick = () => zoomTime(1.6);
   byId("time-out").onclick = () => zoomTime(1 / 1.6);
-  byId("time-fit").onclick = () => show(first, whole);
-  new ResizeObserver(draw).observe(byId("lanes"));
+  byId("time-fit").onclick = showAll;
+  byId("unfold").onclick = () => (arrangeRows(byId("unfold").ariaPressed !== "true"), drawTimeline());
+  new ResizeObserver(drawTimeline).observe(box);
 }

@@ -1,0 +1,69 @@
+"""What a report is about: the plan of one model, or the plans of a pipeline's steps."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from partita.graph.partition.device import Device
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.segment import HOST
+
+_PLAIN = ""
+
+
+class Step(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def on(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Planned:
+    plans: Mapping[str, Plan]
+    """By step. A plain model's only step has an empty name."""
+    rates: Mapping[str, float] = field(default_factory=dict)
+    """The batches that each step runs for a frame."""
+    steps: Mapping[str, Step] = field(default_factory=dict)
+    """All the steps, with a model or without, each after the one that it is on."""
+    name: str = "pipeline"
+
+    @classmethod
+    def of(cls, subject: "Plan | Planned") -> "Planned":
+        return cls({_PLAIN: subject}) if isinstance(subject, Plan) else subject
+
+    @property
+    def plain(self) -> Plan | None:
+        return self.plans.get(_PLAIN)
+
+    @cached_property
+    def devices(self) -> Mapping[str, Device]:
+        """All that any step may use, by name."""
+        return {device.name: device for plan in self.plans.values() for device in plan.request.all_devices}
+
+    @property
+    def is_provisional(self) -> bool:
+        return any(plan.graph.input_shapes is None for plan in self.plans.values())
+
+    def rate(self, step: str) -> float:
+        return self.rates.get(step, 1.0)
+
+    @cached_property
+    def loads_s(self) -> Mapping[str, float]:
+        """Seconds a frame, over all steps, for one lane of each device in use and for "host"."""
+        used = [name for name in self.devices if any(name in plan.devices for plan in self.plans.values())]
+        return {
+            name: sum(self.rate(step) * plan.loads_s.get(name, 0.0) for step, plan in self.plans.items())
+            for name in (*used, HOST.memory)
+        }
+
+    @property
+    def bottleneck(self) -> str:
+        return max(self.loads_s, key=self.loads_s.__getitem__)
+
+    @property
+    def predicted_fps(self) -> float:
+        period_s = self.loads_s[self.bottleneck]
+        return 1 / period_s if period_s else math.inf

@@ -1,0 +1,109 @@
+"""The sentences on fallbacks, rivals and the budget, which the text report and the page share."""
+
+from collections.abc import Iterator
+
+from partita.graph.partition.explanation import Fallback, Rival
+from partita.graph.partition.plan import BudgetOutcome, Plan
+from partita.support.errors import listing
+from partita.viewer import words
+
+FALLBACK_MEANING = (
+    "A fallback is a node that a listed device cannot run, even fused. A price assumes that the device ran "
+    "those nodes in no time, so it is the most to be gained. Prices do not add up: neighbours that are "
+    "refused too can keep a device from gaining by one op alone."
+)
+STEP_MEANING = "These figures are for the step by itself, though it was placed for the whole pipeline."
+_LEAST_GAIN = 0.001
+
+
+def price(plan: Plan, fallback: Fallback) -> str:
+    """In the terms of the plan's objective."""
+    if fallback.fps_without is None or fallback.latency_without_s is None:
+        return "not priced"
+    if _is_free(plan, fallback):
+        return "no gain"
+    if plan.request.objective == "latency":
+        return f"up to {words.duration(plan.predicted_latency_s - fallback.latency_without_s)} sooner"
+    return f"up to +{fallback.fps_without - plan.predicted_fps:,.1f} {words.rate_unit(plan)}"
+
+
+def advice(plan: Plan, fallback: Fallback) -> str:
+    nodes, device = fallback.nodes, fallback.device
+    if plan.offers[device].undecided.issuperset(nodes):
+        return "Fix the open sizes with --shape."
+    if plan.budget and set(plan.budget.moved).issuperset(nodes):
+        return "Lower --min-cosine, if the task allows it."
+    if not fallback.op and _is_free(plan, fallback):
+        return "Leave them: they cost this plan nothing."
+    return (
+        f"Export the model with {'this op' if fallback.op else 'these ops'} in a form that {device} runs "
+        "(see docs/ops.md), or add a device that does."
+    )
+
+
+def reason(fallback: Fallback) -> str:
+    """The reasons of one op's group differ only in the names and shapes that they give."""
+    first, *alike = fallback.reasons
+    return first + (f" (and {len(alike)} alike)" if alike else "")
+
+
+def rival_name(rival: Rival) -> str:
+    if rival.name == "priority":
+        return "by priority"
+    return f"{rival.name} with {rival.fallback_device}" if rival.fallback_nodes else f"{rival.name} alone"
+
+
+def rival_note(plan: Plan, rival: Rival) -> str:
+    if not rival.fallback_nodes:
+        return ""
+    return (
+        f"{rival.fallback_device} runs {rival.fallback_nodes} of {len(plan.graph.nodes)} nodes, "
+        f"{rival.fallback_share:.0%} of the compute time"
+    )
+
+
+def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
+    """What was measured, and what holding the budget cost."""
+    met = (
+        f"The budget of cosine {budget.min_cosine:g} is met: measured {budget.cosine:.4f} on the worst sample"
+    )
+    if budget.held_out:
+        return " ".join(_chosen_precisions(plan, budget, met))
+    if not budget.moved:
+        return f"{met}, with no node moved.{_constant_samples(budget)}"
+    return (
+        f"{met}, up from {budget.cosine_before:.4f}. That moved {words.count(len(budget.moved), 'node')} "
+        f"({listing(budget.moved, 3)}), and took the modelled {words.rate_unit(plan)} from "
+        f"{budget.fps_before:.1f} to {plan.predicted_fps:.1f}.{_constant_samples(budget)}"
+    )
+
+
+def _chosen_precisions(plan: Plan, budget: BudgetOutcome, met: str) -> Iterator[str]:
+    fps, unit = plan.predicted_fps, words.rate_unit(plan)
+    if budget.held_out_cosine is not None:
+        met += f", and {budget.held_out_cosine:.4f} on the worst of {budget.held_out} kept from calibration"
+    yield f"{met}.{_constant_samples(budget)}"
+    if changed := list(dict.fromkeys((*budget.widened, *budget.moved))):
+        nodes = words.count(len(changed), "node")
+        yield f"It keeps {nodes} more precise than the fastest mix, of cosine {budget.cosine_before:.4f}."
+    if fps < (1 - _LEAST_GAIN) * budget.fps_before:
+        share = 1 - fps / budget.fps_before
+        yield f"That costs {share:.0%}: a modelled {fps:.1f} {unit} in place of {budget.fps_before:.1f}."
+    else:
+        yield "It costs no speed."
+    if budget.fps_fp32:
+        yield f"The plan is {fps / budget.fps_fp32:.2f}x as fast as the {budget.fps_fp32:.1f} {unit} in fp32."
+
+
+def _constant_samples(budget: BudgetOutcome) -> str:
+    if not budget.constant_samples:
+        return ""
+    return f" {words.count(budget.constant_samples, 'sample')} gave a constant output, and so proved nothing."
+
+
+def _is_free(plan: Plan, fallback: Fallback) -> bool:
+    if fallback.fps_without is None or fallback.latency_without_s is None:
+        return False
+    if plan.request.objective == "latency":
+        return fallback.latency_without_s > (1 - _LEAST_GAIN) * plan.predicted_latency_s
+    return fallback.fps_without < (1 + _LEAST_GAIN) * plan.predicted_fps
