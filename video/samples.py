@@ -18,7 +18,11 @@ def sampling_job(graph: Graph, source: str, settings: Settings) -> Job:
 
 
 def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
-    """At most `most` batches: from all over a file, or from the start of an input that may never end."""
+    return list(batches_of(job, sample_frames(job, most)))
+
+
+def sample_frames(job: Job, most: int) -> list[Frame]:
+    """For at most `most` batches: from all over a file, or from the start of an input that may never end."""
     [source], wanted = job.sources, most * job.flow.batch
     count = wanted
     if isinstance(source, str) and not is_stream(source):
@@ -28,7 +32,7 @@ def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
     chosen = {place * count // wanted for place in range(wanted)}
     with job.open(0) as video:
         frames = enumerate(itertools.islice(video, max(chosen, default=0) + 1))
-        return list(batches_of(job, (frame for index, frame in frames if index in chosen)))
+        return [frame for index, frame in frames if index in chosen]
 
 
 def batches_of(job: Job, frames: Iterable[Frame]) -> Iterator[dict[str, Array]]:

@@ -97,4 +97,6 @@ KEYS = tuple(item.name for item in fields(Settings) if item.name != "files")
 
 
 def read_labels(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path, "the labels").splitlines()]
+    # Not `splitlines`: a dictionary of characters may hold some that Unicode counts as the end of a line.
+    lines = re.split(r"\r\n?|\n", read_text(path, "the labels"))
+    return [line.strip() for line in (lines if lines[-1] else lines[:-1])]

@@ -1,5 +1,6 @@
 """Objects are placed in a frame, encoded as each exporter would, and must come back where they were."""
 
+import contextlib
 import logging
 
 import numpy as np
@@ -9,6 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import partita
+from partita.graph.ir import Value
+from partita.video import Settings, View
+from partita.video.tasks import TASKS, make_task
 from partita.video.tasks.mask import from_runs, runs_of
 from tests.support.graphs import chain
 from tests.support.heads import fit, head_model, record_of
@@ -202,7 +206,7 @@ def test_paddle_detectors(inputs, suppressed):
         heads = rows, np.array([3], np.int32)
     else:
         scores = np.eye(3)[scene.classes] * np.c_[list(SCORES)]
-        heads = np.tile(boxes, (1, 4, 1)), np.tile(scores.T, (1, 1, 4))
+        heads = np.tile(boxes, (1, 63, 1)), np.tile(scores.T, (1, 1, 63))
     scene.check(scene.found(*heads, more_inputs=inputs), labelled=False)
 
 
@@ -262,3 +266,22 @@ def test_falling_back_to_raw_says_why_and_what_to_try_once(caplog):
 def test_the_task_may_be_a_function():
     record = record_of(chain((1, 3, 8, 8), "Abs"), (20, 10), task=lambda outputs, view: {"w": view.width})
     assert record == {"w": 20}
+
+
+def test_a_transposed_head_is_refused():
+    scene = Scene()
+    with pytest.raises(partita.PartitaError, match="it gives 1x525x7"):
+        scene.found(scene.head(False).transpose(0, 2, 1), task="detect", names=scene.names)
+
+
+@pytest.mark.parametrize("task", [None, *TASKS])
+def test_any_outputs_are_decoded_or_refused_in_words(task):
+    generator, sizes = np.random.default_rng(0), [1, 2, 4, 5, 6, 7, 8, 21, 63]
+    for _ in range(400):
+        ranks = generator.choice([0, 1, 2, 3, 3, 3, 3, 4, 4], generator.choice([1, 1, 2, 2, 4]))
+        shapes = [(1, *generator.choice(sizes, 3).tolist())[:rank] for rank in ranks]
+        outputs = {f"y{n}": np.asarray(generator.random(x), np.float32) for n, x in enumerate(shapes)}
+        values = [Value.of(*item) for item in outputs.items()]
+        with contextlib.suppress(partita.PartitaError):
+            decoder = make_task(Settings(task=task, threshold=0.9), values, (32, 32))
+            assert isinstance(decoder.decode(outputs, View.of(40, 30, (32, 32), decoder.resize)), dict)

@@ -105,7 +105,7 @@ def _card_of(file: _File) -> Card:
 
     top_k, levels, decode = file.decoding.top_k, step("NormalizeImage"), step("DecodeImage")
     card = Card(
-        task="classify" if top_k else _TASKS.get(file.decoding.name),
+        task="classify" if top_k else "paddle" if file.steps else _TASKS.get(file.decoding.name),
         labels=file.label_list or file.decoding.character_dict or (top_k.label_list if top_k else ()),
         normalisation=_normalisation(levels or _Step(is_scale=False)) if levels or file.steps else None,
         bgr=decode.img_mode == "BGR" if decode else None,

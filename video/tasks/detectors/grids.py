@@ -7,11 +7,14 @@ import numpy as np
 
 from partita.graph.ir import Array
 
+SMALLEST_SIDE = 32  # of an input that has a whole cell at stride 32
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 
 
 def strides_for(count: float, size: tuple[int, int]) -> tuple[int, ...] | None:
     """The usual strides that give this many cells on an input of this width and height."""
+    if min(size) < SMALLEST_SIDE:
+        return None
     return next((x for x in _PYRAMIDS if sum(math.prod(_sides(size, step)) for step in x) == count), None)
 
 

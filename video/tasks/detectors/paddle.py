@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from partita.graph.ir import Array, Value
+from partita.graph.ir import Array, Value, format_shape
 from partita.video.tasks.boxes import Detector
 from partita.video.tasks.detectors.grids import cells, strides_for
 from partita.video.tasks.mask import runs_of
@@ -29,8 +29,10 @@ class Paddle(Detector):
     @classmethod
     def is_plain(cls, outputs: Sequence[Value], input_size: tuple[int, int]) -> bool:
         has_count = any(x.dtype is not None and x.dtype.kind == "i" and len(x.dims) == 1 for x in outputs)
-        has_open_rows = len(outputs) == 1 and outputs[0].dims[1:] == (6,) and not outputs[0].is_static
-        return has_count or has_open_rows or _unsuppressed([value.dims for value in outputs]) is not None
+        shapes = [value.dims for value in outputs]
+        if _unsuppressed(shapes):
+            return any(strides_for(shape[1], input_size) for shape in shapes)
+        return has_count and len(shapes) == 2 and shapes[0][1:] == (6,) and min(input_size) > 1
 
     def class_count(self, outputs: Sequence[Value]) -> int | None:
         order = _unsuppressed([value.dims for value in outputs])
@@ -42,6 +44,8 @@ class Paddle(Detector):
             boxes, scores = arrays[order[0]][0], arrays[order[1]][0]
             return self._detections(boxes * scale, scores.max(axis=0), scores.argmax(axis=0), view)
         rows = next((array for array in arrays if array.shape[1:] == (6,)), np.empty((0, 6)))
+        if not rows.size and any(array.size > 1 for array in arrays):  # older exports give [[-1]] for none
+            raise self._misfit(f"it gives {', '.join(format_shape(array.shape) for array in arrays)}")
         counts = [array.item() for array in arrays if array.dtype.kind == "i" and array.shape == (1,)]
         rows = rows[: min(counts, default=None)]
         chosen = np.flatnonzero(rows[:, 0] >= 0)  # a row of class -1 stands for none

@@ -12,7 +12,7 @@ import numpy as np
 
 from partita.graph.ir import Array, Value, format_shape
 from partita.video.tasks.boxes import Detector, corners, keypoints
-from partita.video.tasks.detectors.grids import strides_for
+from partita.video.tasks.detectors.grids import SMALLEST_SIDE, strides_for
 from partita.video.tasks.detectors.instances import TurnedBoxes, instance_mask
 from partita.video.tasks.task import Record
 from partita.video.transforms.view import View
@@ -85,9 +85,9 @@ class YoloV8(Detector):
         if len(head) == 3:
             if self._is_finished(head, extras):
                 return extras, True
-            # Candidates are many more than their numbers, unless the classes are known to be as many.
-            classes = head[1] - 4 - extras
-            if classes > 0 and (head[2] > 6 + extras or classes == len(self._settings.labels)):
+            classes, named = head[1] - 4 - extras, len(self._card.labels)
+            is_transposed = classes != named > 0 and head[2] == 4 + named + extras
+            if classes > 0 and not is_transposed:
                 return extras, False
         raise self._misfit(f"it gives {', '.join(map(format_shape, shapes))}")
 
@@ -111,11 +111,13 @@ class EndToEnd(YoloV8):
 
     @classmethod
     def fits(cls, outputs: Sequence[Value]) -> bool:
-        return super().fits(outputs) and (not outputs[0].is_static or outputs[0].dims[2] >= 6)
+        return super().fits(outputs) and all(
+            x.dims[2] >= 6 for x in outputs if x.is_static and len(x.dims) == 3
+        )
 
     @classmethod
     def is_plain(cls, outputs: Sequence[Value], input_size: tuple[int, int]) -> bool:
-        return [value.dims for value in outputs] == [(1, _USUAL_ROWS, 6)]
+        return [value.dims for value in outputs] == [(1, _USUAL_ROWS, 6)] and min(input_size) >= SMALLEST_SIDE
 
     def _layout(self, shapes: Shapes) -> tuple[int, bool]:
         if _head(shapes)[2:] != (6 + (extras := self._extras(shapes)),):

@@ -37,15 +37,16 @@ class YoloV5(Detector):
         return outputs[0].dims[2] - 5 - _weights([value.dims for value in outputs])
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
-        head, *rest = (array[0] for array in outputs.values())
-        weights = _weights([array.shape for array in outputs.values()])
+        arrays = list(outputs.values())
+        head = arrays[0][0]
+        weights = _weights([array.shape for array in arrays])
         self._require_scores(head[:, 4])
         chosen = np.flatnonzero(head[:, 4] >= self._threshold)  # the class's score can only lower it
         rows, end = head[chosen], head.shape[1] - weights
         self._require_scores(scores := rows[:, 5:end])
 
         def mask(row: int, box: Array) -> Record:
-            return instance_mask(rows[row, end:], rest[0], box, view)
+            return instance_mask(rows[row, end:], arrays[1][0], box, view)
 
         return self._detections(
             corners(self._centred(head, chosen, view)),
