@@ -16,7 +16,7 @@ from partita.devices.bm.emulator import RoundingExecutable, require_fp16_weights
 from partita.devices.bm.estimates import correction
 from partita.devices.bm.executable import BmodelExecutable, on_host
 from partita.devices.bm.overflow import OverflowWatch
-from partita.devices.bm.precisions import Arithmetic, completed_ranges, require_int8_layers, require_ranges
+from partita.devices.bm.precisions import Arithmetic, require_int8_layers, require_ranges
 from partita.devices.bm.subgraph import Subgraph
 from partita.devices.bm.targets import CHIP_IDS, CORES, PRECISIONS, Target
 from partita.devices.bm.worker import Worker
@@ -86,7 +86,6 @@ class BmDevice(Device):
 
     def offer_at(self, graph: Graph, precision: Precision, calibration: Calibration) -> Offer:
         target = Target(self.target.chip, precision)
-        ranges = completed_ranges(graph, calibration) if precision == "int8" else {}
 
         def groups_from(node: Node) -> list[Group]:
             net = Subgraph(graph, graph.variables(node), target)
@@ -95,7 +94,7 @@ class BmDevice(Device):
                 require_fp16_weights(graph, node)
             if precision == "int8":
                 require_int8_layers(net)
-                require_ranges(graph, node, ranges)
+                require_ranges(graph, node, calibration.ranges)
             return [Group((node,), cost.layers_s(net.layers, target), precision)]
 
         return Offer.collect(graph, groups_from)
@@ -139,8 +138,7 @@ class BmDevice(Device):
 
     def compile(self, segment: Segment) -> Executable:
         graph, used = segment.graph, set(segment.precisions.values())
-        ranges = completed_ranges(segment.model, segment.calibration) if "int8" in used else {}
-        arithmetic = Arithmetic(segment.precisions, ranges)
+        arithmetic = Arithmetic(segment.precisions, segment.calibration.ranges)
         emulate = partial(RoundingExecutable, graph, self.name, arithmetic)
         if self._builder is None:
             return HostExecutable(graph) if used == {"fp32"} else emulate()

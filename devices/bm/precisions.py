@@ -14,7 +14,7 @@ from partita.devices.bm.subgraph import Subgraph
 from partita.devices.hosted.verification import Ranges
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Refusal
-from partita.graph.quantisation.calibration import Calibration, Precision
+from partita.graph.quantisation.calibration import Precision
 
 MOVING_LAYERS = frozenset({"Reshape", "Permute", "Slice", "Upsample"})
 """Their results have the scale of their operands."""
@@ -26,7 +26,6 @@ _INT8_LAYERS = MOVING_LAYERS | {
 }
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _TAKE_A_RELU = (*_WEIGHTED, "Add", "Sum", "Mul", "BatchNormalization")
-_KEEP_THEIR_RANGE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "MaxPool")
 _COARSEST_FIRST = ("int8", "bf16", "fp16", "fp32")
 _SMALLEST_THRESHOLD = 1e-5  # the compiler's own
 
@@ -88,19 +87,6 @@ def merged_follower(graph: Graph, node: Node) -> Node | None:
     channels = dims[1:2] if node.op == "Conv" else dims[-1:]
     added = [graph.constants[name].size for name in follower.reads if name in graph.constants]
     return follower if added and added == list(channels) else None  # a bias
-
-
-def completed_ranges(graph: Graph, calibration: Calibration) -> Ranges:
-    """With those that follow from the others. A QDQ model has none for a value that only a Relu reads."""
-    ranges = dict(calibration.ranges)
-    for node in graph.nodes:
-        if node.op in _KEEP_THEIR_RANGE and node.inputs[0] in ranges:
-            ranges.setdefault(node.outputs[0], ranges[node.inputs[0]])
-        follower = graph.follower(node)
-        if follower and follower.op in ("Relu", "Clip") and follower.outputs[0] in ranges:
-            largest = calibration.threshold(follower.outputs[0])  # what lies beyond would be cut off anyway
-            ranges.setdefault(node.writes[0], (-largest, largest))
-    return ranges
 
 
 def require_ranges(graph: Graph, node: Node, ranges: Ranges) -> None:

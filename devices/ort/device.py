@@ -61,8 +61,7 @@ class OrtDevice(TimedDevice):
         self.shares_host = short in _ON_THE_HOST
         if short in _ONE_LANE:
             self.most_lanes = 1
-        if _narrows(short, given):
-            self.widest = "fp16"
+        self.widest = "fp16" if _narrows(short, given) else "fp32"
         self.precisions = ("fp32", "fp16") if self.widest == "fp32" else ("fp16",)
         if short in NVIDIA:
             preload_nvidia_libraries()
