@@ -1,11 +1,12 @@
 """Timing a plan: one batch after another, pipelined, and on each of its devices alone."""
 
 import contextlib
+import copy
 import itertools
 import time
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from partita.devices.hosted.timing import trial_inputs
 from partita.graph.ir import Array, Graph
@@ -15,13 +16,18 @@ from partita.runtime.planning import partition
 from partita.scheduler.statistics import Span
 from partita.support.errors import PlanError
 from partita.video.pipeline.job import Job
+from partita.video.pipeline.local import LocalRun, engines_for
+from partita.video.pipeline.plans import Plans
 from partita.video.samples import batches_of
+from partita.video.sources.arrays import Items
+from partita.video.sources.video import Frame
 
 Batches = Callable[[], Generator[Mapping[str, Array], None, None]]
 """Makes an endless source."""
 
 SOURCE = "source"
-_FEWEST_BATCHES = 2
+_FEWEST_BATCHES, _FEWEST_FRAMES, _WARMING_FRAMES = 2, 16, 4
+_HOST_LANES = {"source": "preparing frames", "results": "crops and records"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Timing:
     """Measured on this machine, simulators included."""
 
     name: str
-    plan: Plan
+    plans: Plans
     fps: float
     work_s: Mapping[str, float]
     """A batch's time on each device over its lanes, on each one's host lane, and in the source."""
@@ -68,9 +74,21 @@ def bench(plan: Plan, batches: Batches, seconds: float) -> Iterator[Timing]:
         yield _timed(f"{device.name} alone", alone, batches, seconds)
 
 
+def bench_pipeline(job: Job, plans: Plans, seconds: float) -> Iterator[Timing]:
+    """In frames a second, with all its steps. Serial is one frame after another."""
+    yield _timed_run("serial", job, plans, seconds, serial=True)
+    yield _timed_run("pipelined", job, plans, seconds)
+    request = next(iter(plans.by_step.values())).request
+    for device in request.devices if len(request.devices) > 1 else ():
+        alone = {
+            step: partition(plan.graph, [device], objective=request.objective)
+            for step, plan in plans.by_step.items()
+        }
+        yield _timed_run(f"{device.name} alone", job, Plans(alone, plans.rates), seconds)
+
+
 def _timed(name: str, plan: Plan, batches: Batches, seconds: float, *, serial: bool = False) -> Timing:
     sums_s: dict[str, float] = defaultdict(float)
-    lanes = {device.name: device.lanes for device in plan.request.all_devices}
 
     def add(span: Span) -> None:  # each key is written by one lane only
         sums_s[span.lane] += span.end_s - span.start_s
@@ -89,8 +107,47 @@ def _timed(name: str, plan: Plan, batches: Batches, seconds: float, *, serial: b
         start_s = time.perf_counter()
         done = sum(1 for _ in (map(engine.run, source(items)) if serial else engine.map(source(items))))
         elapsed_s = time.perf_counter() - start_s
+    return Timing(name, Plans.of_one(engine.plan), done / elapsed_s, _work_s(sums_s, [plan], done))
+
+
+def _timed_run(name: str, job: Job, plans: Plans, seconds: float, *, serial: bool = False) -> Timing:
+    """The job's first input over and over, decoded anew each time."""
+    spans: deque[Span] = deque()
+
+    def frames() -> Iterator[Frame]:
+        numbers = itertools.count()
+        while True:
+            with job.open(0) as video:
+                for frame, index in zip(video, numbers, strict=False):
+                    yield frame.changed(index=index, time=index / video.fps)
+
+    looped = copy.copy(job)
+    looped.sources = [Items(job.names[0], frames())]
+    looped.flow = replace(job.flow, keep_open=False, on_stream_failure="error")
+    engines = engines_for(looped, plans, spans.append)
+    sums_s: dict[str, float] = defaultdict(float)
+    with LocalRun(looped, engines, trace=spans.append, max_in_flight=1 if serial else None) as run:
+        results, done = iter(run), 0
+        for _ in range(_WARMING_FRAMES):  # the first runs allocate
+            next(results)
+        spans.clear()
+        start_s = time.perf_counter()
+        while done < _FEWEST_FRAMES or time.perf_counter() - start_s < seconds:
+            next(results)
+            done += 1
+            while spans:
+                span = spans.popleft()
+                sums_s[SOURCE if span.phase == "decode" else _HOST_LANES.get(span.lane, span.lane)] += (
+                    span.end_s - span.start_s
+                )
+        elapsed_s = time.perf_counter() - start_s
+    return Timing(name, plans, done / elapsed_s, _work_s(sums_s, plans.by_step.values(), done))
+
+
+def _work_s(sums_s: Mapping[str, float], plans: Iterable[Plan], done: int) -> dict[str, float]:
+    lanes = {device.name: device.lanes for plan in plans for device in plan.request.all_devices}
     work_s: dict[str, float] = defaultdict(float)
     for lane, total_s in sums_s.items():
         device = lane.rpartition(" #")[0]
         work_s[device or lane] += total_s / done / lanes.get(device, 1)
-    return Timing(name, engine.plan, done / elapsed_s, work_s)
+    return work_s

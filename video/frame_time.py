@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import statistics
 import time
-from pathlib import Path
 
 from partita.support.errors import VideoError
 from partita.video.pipeline.job import Job
@@ -14,8 +13,7 @@ _TIMED_FRAMES = 4
 
 def frame_s(job: Job) -> float:
     """The CPU time of decoding and preparing, or 0 for an input that cannot be read twice or is too short."""
-    source = job.sources[0]
-    if not isinstance(source, str) or not (Path(source).is_file() or Path(source).is_dir()):
+    if not job.sources or not job.is_on_disk(0):
         return 0.0
     marks_s = []
     with contextlib.suppress(VideoError), job.open(0) as video:  # the run itself will report it
@@ -23,4 +21,4 @@ def frame_s(job: Job) -> float:
             job.batch([frame])
             marks_s.append(time.process_time())
     times_s = [after - before for before, after in itertools.pairwise(marks_s)]
-    return job.flow.batch * statistics.median(times_s) if times_s else 0.0
+    return job.model.rows * statistics.median(times_s) if times_s else 0.0

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from partita.cli.console import console
+from partita.cli.options.job import is_pipeline, plan_job, sampled_job
 from partita.cli.options.model import ModelOptions
 
 
@@ -15,16 +16,20 @@ def bench(
     ] = None,
     seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to time each row.")] = 3.0,
 ) -> None:
-    """Time a model: serial, pipelined, and on each device alone."""
+    """Time a model or a pipeline: serial, pipelined, and on each device alone."""
     from partita.cli.reports.bench import print_timings
     from partita.video import bench as timing
     from partita.video.frame_time import frame_s
-    from partita.video.samples import sampling_job
 
-    if source is None:
+    if is_pipeline(options):
+        if not (job := sampled_job(options, source)).sources:
+            raise typer.BadParameter("A pipeline's work depends on what it sees. Give an input.")
+        name, timings = options.model.stem, timing.bench_pipeline(job, plan_job(options, job), seconds)
+    elif source is None:
         plan = options.partition(options.load())
-        batches = timing.made_up_batches(plan.graph)
+        name, timings = plan.graph.name, timing.bench(plan, timing.made_up_batches(plan.graph), seconds)
     else:
-        job = sampling_job(options.load(), source, options.settings)
-        plan, batches = options.partition(job.graph, frame_s(job)), timing.looped_batches(job)
-    print_timings(console(stderr=False), list(timing.bench(plan, batches, seconds)))
+        job = sampled_job(options, source)
+        plan = options.partition(job.graph, frame_s(job))
+        name, timings = plan.graph.name, timing.bench(plan, timing.looped_batches(job), seconds)
+    print_timings(console(stderr=False), list(timings), name)

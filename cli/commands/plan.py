@@ -7,6 +7,7 @@ import typer
 
 import partita
 from partita.cli.console import console, say
+from partita.cli.options.job import folder_name, is_pipeline, plan_for
 from partita.cli.options.model import ModelOptions
 
 if TYPE_CHECKING:
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
 
 def plan(
     options: ModelOptions,
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[INPUT]", help="Place as a run on this would: at its size, and with its decoding."
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save the plan, for --plan.")
     ] = None,
@@ -24,21 +31,27 @@ def plan(
         typer.Option(metavar="DIR", help="Write the FPGA's byte images and launch list, a folder a segment."),
     ] = None,
 ) -> None:
-    """Show where each part of a model would run, and why."""
+    """Show where each part of a model, or of a pipeline's models, would run, and why."""
     from partita.cli.reports.plan import print_plan
     from partita.cli.reports.plan_json import plan_json
+    from partita.video.pipeline.planning.plan_file import save_plans
 
-    made = options.partition(options.load(out))
-    if out:
-        partita.save_plan(made, out)
-    if as_json:
-        print(plan_json(made, partita.explain(made)))
-    else:
-        print_plan(console(stderr=False), made)
+    made = plan_for(options, source, out)
+    if out and is_pipeline(options):
+        save_plans(made, out)
+    elif out:
+        partita.save_plan(*made.by_step.values(), path=out)
+    for step, each in made.by_step.items():
+        if as_json:
+            print(plan_json(each, partita.explain(each)))
+        else:
+            console(stderr=False).print(step, end="\n" if step else "")
+            print_plan(console(stderr=False), each)
     if out:
         say(f"Wrote {out}")
     if dump:
-        _dump(made, dump)
+        for number, (step, each) in enumerate(made.by_step.items()):
+            _dump(each, dump / folder_name(step, number))
 
 
 def _dump(made: "Plan", folder: Path) -> None:

@@ -1,5 +1,7 @@
 """The options of `partita run` alone: how outputs are decoded, and how frames flow."""
 
+import contextlib
+import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -8,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from partita.cli.options.frames import overridden
+from partita.support.errors import VideoError
 
 if TYPE_CHECKING:
-    from partita.video import Settings
+    from partita import Graph
+    from partita.video import Pipeline, Settings
     from partita.video.pipeline.flow import Flow
 
 
@@ -37,6 +41,47 @@ class DecodingOptions:
     iou: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The most that two boxes of a class may overlap.")
     ] = None
+
+    every: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Run the model on one frame in N.")
+    ] = None
+    region: Annotated[
+        str | None,
+        typer.Option(metavar="L,T,R,B", help="Look only at this box, or within three or more corners X,Y."),
+    ] = None
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Keep only these classes, by label or number.")
+    ] = None
+
+    def pipeline_of(self, graph: "Graph", settings: "Settings") -> "Pipeline":
+        """That of a model alone."""
+        from partita.video.pipeline.definition.pipeline import of_one_model
+
+        settings, selection = (
+            self.applied_to(settings),
+            {"every": self.every or 1, "classes": self._classes()},
+        )
+        try:
+            return of_one_model(graph, settings, region=self._region(), **selection)
+        except VideoError as error:
+            raise typer.BadParameter(f"--{error}") from None
+
+    def _classes(self) -> list[int | str] | None:
+        if self.classes is None:
+            return None
+        names = filter(None, (name.strip() for name in self.classes.split(",")))
+        return [int(name) if name.isdecimal() else name for name in names]
+
+    def _region(self) -> list[list[float]] | None:
+        if self.region is None:
+            return None
+        with contextlib.suppress(ValueError):
+            numbers = [float(part) for part in re.findall(r"[^][(),;\s]+", self.region)]
+            if len(numbers) >= 4:
+                return [[x, y] for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
+        raise typer.BadParameter(
+            f"{self.region!r} is not a box such as 0,100,640,380.", param_hint="--region"
+        )
 
     def applied_to(self, settings: "Settings") -> "Settings":
         from partita.video.settings import read_labels
@@ -81,6 +126,13 @@ class FlowOptions:
     on_stream_failure: Annotated[
         OnStreamFailure, typer.Option(help="continue ends and reports a stream that fails, and goes on.")
     ] = OnStreamFailure.ERROR
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Trust these PEM certificates, such as a camera's own."),
+    ] = None
+    hwaccel: Annotated[
+        str | None, typer.Option(metavar="KIND", help="Decode on this hardware, as in cuda or cuda:1.")
+    ] = None
 
     def flow(self) -> "Flow":
         from partita.video.pipeline.flow import Flow
@@ -95,4 +147,6 @@ class FlowOptions:
             on_device_failure=self.on_device_failure.value,
             device_timeout_s=self.device_timeout,
             on_stream_failure=self.on_stream_failure.value,
+            ca_file=self.ca_file,
+            hwaccel=self.hwaccel,
         )

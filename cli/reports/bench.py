@@ -5,36 +5,47 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from partita.cli.reports.tables import milliseconds, print_table
+from partita.devices import Device
 from partita.video.bench import SOURCE, Timing
 from partita.viewer.words import rate_unit
 
 
-def print_timings(console: Console, timings: Sequence[Timing]) -> None:
+def print_timings(console: Console, timings: Sequence[Timing], name: str) -> None:
     serial, pipelined, *_ = timings
-    unit = rate_unit(pipelined.plan)
+    plain = pipelined.plans.by_step.get("")
+    unit = rate_unit(plain) if plain else "frames/s"
     columns = ["run", f">measured {unit}", ">of serial", f">modelled {unit}", "devices"]
     rows = [
         (
             item.name,
             f"{item.fps:.1f}",
             f"{item.fps / serial.fps:.2f}x",
-            "" if item is serial else f"{item.plan.predicted_fps:.1f}",
-            ", ".join(item.plan.devices),
+            "" if item is serial else f"{min(x.predicted_fps for x in item.plans.by_step.values()):.1f}",
+            ", ".join(_used(item)),
         )
         for item in timings
     ]
-    print_table(console, f"{pipelined.plan.graph.name} on this machine", columns, rows)
+    print_table(console, f"{name} on this machine", columns, rows)
     work = [
         (_named(name), milliseconds(x), f"{x * pipelined.fps:.0%}") for name, x in pipelined.work_s.items()
     ]
-    print_table(console, "Pipelined, for each batch", ["resource", ">measured ms", ">busy"], work)
+    print_table(
+        console,
+        f"Pipelined, for each {'batch' if plain else 'frame'}",
+        ["resource", ">measured ms", ">busy"],
+        work,
+    )
     console.print(f"\nThe measured bottleneck is {_named(pipelined.bottleneck)}.", style="bold")
-    simulated = {name: None for item in timings for name, d in item.plan.devices.items() if d.simulation}
+    simulated = {name: None for item in timings for name, d in _used(item).items() if d.simulation}
     if simulated:
         console.print(
             f"The measured times include simulating {' and '.join(simulated)}, and say nothing of the "
             "hardware. Only the modelled ones stand for that."
         )
+
+
+def _used(timing: Timing) -> dict[str, Device]:
+    return {name: x for plan in timing.plans.by_step.values() for name, x in plan.devices.items()}
 
 
 def _named(resource: str) -> str:

@@ -25,7 +25,10 @@ def run_with_progress(
     terminal, total = console(stderr=True), job.expected_frames
     records_on_screen = console(stderr=False).is_terminal and any(place.path == STDOUT for place in places)
     every = max(1, total // _LINES_OF_PROGRESS) if total else _FRAMES_A_LINE
-    say(f"Task {job.task.name}." + (f" Frames go in as {job.preprocess}." if job.has_pictures else ""))
+    for name, step in job.pipeline.models.items():
+        model, pictures = job.models[name], "Frames" if step.on is None else "Crops"
+        going_in = f" {pictures} go in as {model.preprocess}." if job.has_pictures else ""
+        say(f"{f'{name}: task' if name else 'Task'} {model.task.name}.{going_in}")
     with Progress(
         TextColumn("{task.description}"),
         BarColumn(),
@@ -61,7 +64,7 @@ def _print_figures(summary: Summary, results: Results) -> None:
     )
     say(f"  latency  {latency or 'unknown'}")
     if isinstance(results, LocalRun):
-        shares = results.engine.statistics.busy
+        shares = results.busy
         say(f"  busy     {', '.join(f'{name} {share:.0%}' for name, share in shares.items()) or 'none'}")
     if simulated := " and ".join(results.simulated):
         say(f"  These times include simulating {simulated}, and say nothing of the hardware.")
@@ -72,7 +75,14 @@ def _print_counts(results: Results) -> None:
     streams, problems = results.counts, results.problems
     if len(streams) > 1 or streams[0].read != streams[0].delivered:
         rows = [
-            (stream, name, x.read, x.delivered, _by_reason(x.dropped), _by_reason(x.failed))
+            (
+                stream,
+                results.job.given_names[stream] or name,
+                x.read,
+                x.delivered,
+                _by_reason(x.dropped),
+                _by_reason(x.failed),
+            )
             for stream, (name, x) in enumerate(zip(results.job.names, streams, strict=True))
         ]
         columns = [">stream", "input", ">read", ">delivered", "dropped", "failed"]

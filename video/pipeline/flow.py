@@ -1,12 +1,13 @@
 """How frames flow through a run: in what batches, how fresh, and what happens at a fault."""
 
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
 from partita.runtime.faults import FaultPolicy
-from partita.support.declared import Count, check_fields
+from partita.support.declared import Count, Name, check_fields
 from partita.support.errors import VideoError
 
 _Wait: TypeAlias = Annotated[float, Meta(ge=0, lt=1e18, description="seconds, at least 0")]
@@ -29,7 +30,11 @@ class Flow(FaultPolicy):
     """With "continue", a stream that fails is ended and reported, and a bad frame costs only its batch."""
     keep_open: bool = False
     """Whether the run waits for more streams when all have ended, until it is closed."""
+    ca_file: str | Path | None = None
+    """Certificates to trust, as PEM, in place of the system's."""
+    hwaccel: Name | None = None
+    """A hardware decoder, such as cuda."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_fields(self, VideoError, skip=[item.name for item in fields(FaultPolicy)])
+        check_fields(self, VideoError, skip=["ca_file", *(item.name for item in fields(FaultPolicy))])

@@ -1,4 +1,4 @@
-"""A run's inputs, checked, and the model that is fitted to them."""
+"""A run's inputs, checked, and the models that are fitted to them."""
 
 import contextlib
 import os
@@ -9,16 +9,31 @@ from pathlib import Path
 from partita.graph.ir import Array, Graph
 from partita.runtime.batches import Handed
 from partita.support.errors import VideoError
-from partita.video.model import FittedModel, require_picture_input
+from partita.video.model import require_picture_input
+from partita.video.pipeline.definition.pipeline import Pipeline, of_one_model, tracks
+from partita.video.pipeline.definition.steps import Call, Model, naming
+from partita.video.pipeline.fitting import (
+    StepModel,
+    blank_frame,
+    check_points,
+    check_steps,
+    graph_of,
+    rows_of,
+)
 from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.runners.rules import function_of
+from partita.video.pipeline.tracking import require_tracker
 from partita.video.settings import Settings
+from partita.video.sinks.overlay import Overlay
 from partita.video.sources import Source, open_source
 from partita.video.sources.arrays import Items
 from partita.video.sources.camera import Reconnection
 from partita.video.sources.urls import as_path, is_stream, without_secrets
-from partita.video.sources.video import Frame, Video
+from partita.video.sources.video import Frame, Sound, Video
 from partita.video.tasks.task import Record
 from partita.video.transforms.fitting import of_one_frame
+
+_USUAL_FRAME = 640, 480  # for the sizes that a model leaves open, in a run that waits for its streams
 
 
 @dataclass(frozen=True)
@@ -27,39 +42,85 @@ class Result:
     """The input's position."""
     frame: Frame
     outputs: Mapping[str, Array] = field(repr=False)
-    """The model's own, for this frame alone."""
+    """The model's own, for this frame alone. Of a pipeline, each model's on whole frames, as STEP/OUTPUT."""
     record: Record
     """What a JSON line holds."""
     age_s: float = 0.0
     """From reading the frame to making its record."""
+    overlay: Overlay | None = field(default=None, repr=False)
+    """What to draw and to blur, where the record alone does not say."""
+    job: "Job | None" = field(default=None, repr=False, compare=False)
+    """The run's inputs, for `write`. It is no part of the public interface."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"job": None}
 
 
 class Job:
-    """Checks every input, and fits the model to the first. Plan `graph`, and hand both to a run."""
+    """Checks every input, and fits the models to the first. Plan their graphs, and hand both to a run."""
 
-    def __init__(self, graph: Graph, sources: Sequence[Source], settings: Settings, flow: Flow) -> None:
-        if not sources and not flow.keep_open:
-            raise VideoError("No input is given.")
-        self.flow, self._given = flow, graph
-        self._declared = of_one_frame(graph, graph.inputs, flow.batch)
+    def __init__(
+        self, work: Pipeline | Graph, sources: Sequence[Source], settings: Settings | None, flow: Flow
+    ) -> None:
+        """`settings` are for a graph. With no `sources`, a pipeline reads its own streams."""
+        self.pipeline = work if isinstance(work, Pipeline) else of_one_model(work, settings or Settings())
+        self.flow, inputs = flow, _named(self.pipeline, sources)
+        if not inputs and not flow.keep_open:
+            way_out = "" if self.pipeline.is_plain else " Give one, or add a [streams.NAME] table with a url."
+            raise VideoError(f"No input is given.{way_out}")
         self.sources: list[str | Video] = []
         """By name, those that can be opened again. So only the inputs that are being read hold a file."""
         self.names: list[str] = []
         self.given_names: list[str | None] = []
         """What the user calls each stream, for its records."""
         self.rates: list[float] = []
-        self.files: list[Path] = [*graph.files, *settings.files]
+        self.sounds: list[Sound | None] = []
+        self.files: list[Path] = [self.pipeline.file] if self.pipeline.file else []
         """What no output may overwrite."""
         self.has_pictures = True
         self._counts: list[int] = []
-        for source in sources:
-            self._check(source, None, lenient=flow.on_stream_failure == "continue")
-        self.model = FittedModel(graph, settings, flow.batch, self._first_frame)
+        given = self._load()
+        self._given, self._rows = next(iter(given.values()))
+        self._declared = of_one_frame(self._given, self._given.inputs, self._rows)
+        for source, name in inputs:
+            lenient = flow.on_stream_failure == "continue"
+            self._check(source, name, lenient=lenient, among_others=len(inputs) > 1)
+        self.step_models: dict[str, StepModel] = {}
+        for name, step in self.pipeline.models.items():
+            with naming(self.pipeline.where(name)):
+                self.step_models[name] = StepModel(step, *given[name], self._first_frame)
+        self.models = {name: model.usual for name, model in self.step_models.items()}
+        """By step, at the size to plan."""
+        self.files += [path for model in self.models.values() for path in model.files]
+        for stream in (None, *self.pipeline.streams):
+            check_steps(self.pipeline, self.pipeline.steps_of(stream), self.models)
+        self.model = next(iter(self.models.values()))
+        """The first, which for a model alone is the only one."""
         self.graph, self.task, self.preprocess = self.model.graph, self.model.task, self.model.preprocess
 
     @property
     def expected_frames(self) -> int | None:
         return sum(self._counts) if all(self._counts) else None
+
+    @property
+    def frames_together(self) -> int:
+        """How many frames are admitted at once, to fill the batches of the models on frames."""
+        steps = self.pipeline.models
+        batched = [name for name in steps if self.is_fed_directly(name) and self.models[name].rows > 1]
+        return max((self.models[name].rows * steps[name].every for name in batched), default=1)
+
+    def is_fed_directly(self, name: str) -> bool:
+        """Whether a model step takes at most one picture of each frame, on every stream."""
+        steps = [self.pipeline.steps_of(stream)[name] for stream in (None, *self.pipeline.streams)]
+        return all(isinstance(step, Model) and step.on is None and not step.tiles for step in steps)
+
+    def decoders_of(self, stream: str | None) -> dict[str, StepModel]:
+        """By step, the models whose outputs this stream decodes with settings of its own."""
+        found = {}
+        for name, step in self.pipeline.steps_of(stream).items():
+            if isinstance(step, Model) and step.settings is not self.pipeline.models[name].settings:
+                found[name] = self.step_models[name].for_stream(step)
+        return found
 
     def add(self, source: Source, name: str | None = None) -> int:
         """Check one more input, and give its stream's number."""
@@ -70,45 +131,77 @@ class Job:
         """Among several inputs, a camera that is down is waited for, so that it does not stop the others."""
         return self._open(self.sources[stream], patient or len(self.sources) > 1 or self.flow.keep_open)
 
+    def open_other(self, source: Source) -> Video:
+        """One that is no stream of the job's, such as its samples."""
+        return self._open(source)
+
+    def is_on_disk(self, stream: int) -> bool:
+        """Whether it can be read beforehand, with nothing lost and no camera to wait for."""
+        source = self.sources[stream]
+        return isinstance(source, str) and not is_stream(source)
+
     def batch(self, frames: Sequence[Frame]) -> Handed:
         return self.model.batch(frames)
 
     def result(self, stream: int, frame: Frame, outputs: Mapping[str, Array], row: int) -> Result:
-        """That of the frame in one row of a batch."""
-        outputs, view = self.model.row_of(outputs, row), self.model.view(frame)
-        width, height = (view.width, view.height) if view else (None, None)
+        outputs = self.model.row_of(outputs, row)
+        return Result(stream, frame, outputs, self.model.decode(frame, outputs))
+
+    def record_head(self, stream: int, frame: Frame) -> Record:
+        """The fields that say which frame a record is of."""
+        size: tuple[int | None, int | None] = frame.size
+        if frame.tensors is not None:  # the model's input stands for the frame
+            view = self.model.view(frame)
+            size = (view.width, view.height) if view else (None, None)
         record: Record = {
             "stream": stream,
             "frame": frame.index,
             "time": frame.time,
-            "width": width,
-            "height": height,
+            "width": size[0],
+            "height": size[1],
         }
         if (called := self.given_names[stream]) is not None:
             record["name"] = called
         if frame.file is not None:
             record["file"] = frame.file
-        fields = self.model.decode(frame, outputs)
-        return Result(stream, frame, outputs, record | fields | record)  # ours come first, and stay
+        return record
+
+    def _load(self) -> dict[str, tuple[Graph, int]]:
+        """Each model with the rows of its batches. Whatever else the steps need is sought now too."""
+        given, pipeline = {}, self.pipeline
+        for name, step in pipeline.steps.items():
+            with naming(pipeline.where(name)):
+                if tracks(step):
+                    require_tracker()
+                if isinstance(step, Call):
+                    function_of(step)
+                if isinstance(step, Model):
+                    graph, batch = graph_of(step), self.flow.batch
+                    given[name] = graph, batch if pipeline.is_plain else rows_of(step, graph, batch)
+                    self.files += [*graph.files, *step.settings.files]
+        return given
 
     def _open(self, source: Source, patient: bool = False) -> Video:
-        reconnection = Reconnection(self.flow.source_timeout_s, self.flow.retries, patient)
-        return open_source(source, self._declared, reconnection)
+        flow = self.flow
+        reconnection = Reconnection(flow.source_timeout_s, flow.retries, patient)
+        return open_source(source, self._declared, reconnection, ca_file=flow.ca_file, hwaccel=flow.hwaccel)
 
-    def _check(self, source: Source, given_name: str | None, *, lenient: bool) -> None:
+    def _check(
+        self, source: Source, given_name: str | None, *, lenient: bool, among_others: bool = False
+    ) -> None:
         """Note what is known of an input. A file's first frame is tried, but nothing is waited for.
 
         If `lenient`, a file that cannot be read fails only when its turn comes.
         """
         name, first = os.fspath(source) if isinstance(source, str | os.PathLike) else None, None
         try:
-            video = self._open(source)
+            video = self._open(source, patient=among_others and not (name and is_stream(name)))
             if name is not None and not is_stream(name):
                 if any(path.is_fifo() for path in video.files):  # it can be read only once
                     name = None
                 else:
                     with video:
-                        first = next(video)
+                        first = next(video, None)
         except VideoError:
             if not (lenient and name):
                 raise
@@ -117,10 +210,14 @@ class Job:
         if first is not None and first.tensors is not None:
             self.has_pictures = False
         elif first is not None or (name is not None and is_stream(name)):
-            require_picture_input(self._given, self.flow.batch)
+            with naming(self.pipeline.where(next(iter(self.pipeline.models)))):
+                require_picture_input(self._given, self._rows)
+        if first is not None and not lenient:
+            check_points(self.pipeline, self.pipeline.steps_of(given_name), first.size, video.name)
         self.names.append(video.name)
         self.given_names.append(given_name)
         self.rates.append(video.fps)
+        self.sounds.append(video.sound)
         self.files += video.files
         self._counts.append(min(filter(None, (video.frame_count, self.flow.frames)), default=0))
         self.sources.append(name or video)
@@ -138,4 +235,26 @@ class Job:
                     if isinstance(source, Video):
                         raise
                     problem = error
+        if self.flow.keep_open:
+            return blank_frame(*_USUAL_FRAME)
         raise problem
+
+
+def _named(pipeline: Pipeline, sources: Sequence[Source]) -> list[tuple[Source, str | None]]:
+    """An input that is the name or the url of one of the pipeline's streams is that stream."""
+    urls = {name: stream.url for name, stream in pipeline.streams.items() if stream.url is not None}
+    if not sources:
+        return [(url, name) for name, url in urls.items()]
+    names = {_place(url): name for name, url in reversed(urls.items())}
+    inputs: list[tuple[Source, str | None]] = []
+    for source in sources:
+        if isinstance(source, str) and source in urls:
+            inputs.append((urls[source], source))
+        else:
+            is_text = isinstance(source, str | os.PathLike)
+            inputs.append((source, names.get(_place(str(source))) if names and is_text else None))
+    return inputs
+
+
+def _place(source: str) -> str:
+    return source if is_stream(source) else os.path.normpath(Path(source).absolute())

@@ -1,11 +1,13 @@
-"""Streaming a job through an engine on this machine.
+"""Streaming a job through its engines on this machine.
 
 Readers fill the inbox, a feed admits its frames to the work, and the consumer takes the items in order. Only
 there is a failure judged, so it comes after the results before it.
 """
 
+import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -21,18 +23,30 @@ from partita.scheduler.admission import Admission
 from partita.scheduler.failures import DeviceFailure
 from partita.scheduler.feeds import Exhausted, Feed
 from partita.scheduler.inbox import End, Inbox
-from partita.scheduler.statistics import Trace
+from partita.scheduler.statistics import Span, Trace
 from partita.scheduler.supervision import Supervisor, Task, open_lane, result_of, run_to_end
 from partita.support.errors import InputError, PartitaError, VideoError, brief
+from partita.video.pipeline.definition.steps import PLAIN, naming
 from partita.video.pipeline.job import Job, Result
+from partita.video.pipeline.plans import Plans
 from partita.video.pipeline.readers import FileTurns, Position, Reader
 from partita.video.pipeline.results import Results
-from partita.video.pipeline.work import Failed, Item, Made, Work
+from partita.video.pipeline.runners.passage import Failed
+from partita.video.pipeline.work import Item, Made, Work
 from partita.video.sources import Source
 from partita.video.sources.video import Frame
 
 _MOST_PROBLEMS = 100  # of one stream's batches
 _log = logging.getLogger("partita")
+
+
+def engines_for(job: Job, plans: Plans, trace: Trace | None = None) -> dict[str, Engine]:
+    """By step."""
+    engines = {}
+    for step, plan in plans.by_step.items():
+        step_trace = partial(_trace_step, trace, step) if trace and step != PLAIN else trace
+        engines[step] = engine_for(job, job.step_models[step].opened(plan), step_trace)
+    return engines
 
 
 def engine_for(job: Job, plan: Plan, trace: Trace | None = None) -> Engine:
@@ -42,26 +56,34 @@ def engine_for(job: Job, plan: Plan, trace: Trace | None = None) -> Engine:
     )
 
 
+def _trace_step(trace: Trace, step: str, span: Span) -> None:
+    trace(replace(span, step=step))
+
+
 class LocalRun(Results):
     def __init__(
         self,
         job: Job,
-        engine: Engine,
+        engines: Mapping[str, Engine] | Engine,
         *,
         trace: Trace | None = None,
         positions: Mapping[int, Position] | None = None,
+        max_in_flight: int | None = None,
     ) -> None:
-        """It closes the engine at its end, unless `positions` gives it only a share of the job's streams."""
+        """It closes the engines at its end, unless `positions` gives it only a share of the streams."""
         super().__init__(job)
-        self.engine, self._trace, self._owns_engine, flow = engine, trace, positions is None, job.flow
-        self.simulated = [name for name, device in engine.plan.devices.items() if device.simulation]
+        self.engines = {PLAIN: engines} if isinstance(engines, Engine) else dict(engines)
+        """By step."""
+        self.engine = next(iter(self.engines.values()))
+        """That of the first model."""
+        self._trace, self._owns_engines, flow = trace, positions is None, job.flow
+        devices = {name: x for engine in self.engines.values() for name, x in engine.plan.devices.items()}
+        self.simulated = [name for name, device in devices.items() if device.simulation]
         self.readers: dict[int, Reader] = {}
         """By stream, until its end has been delivered."""
-        self._inbox = Inbox[Frame](self.ledger, flow.batch, flow.batch_wait_s, flow.max_age_s)
+        self._inbox = Inbox[Frame](self.ledger, job.frames_together, flow.batch_wait_s, flow.max_age_s)
         self._admission = Admission(
-            lambda: executor_of(engine).replicas,
-            is_live=lambda: any(reader.live for reader in self.readers.copy().values()),
-            max_age_s=flow.max_age_s,
+            self._room, max_in_flight, is_live=self._is_live, max_age_s=flow.max_age_s
         )
         self._tasks: dict[int, Task] = {}
         self._problems: dict[int, list[str]] = {}
@@ -71,8 +93,19 @@ class LocalRun(Results):
             self._enrol(stream, position)
 
     @classmethod
-    def of(cls, job: Job, plan: Plan, trace: Trace | None = None) -> Self:
-        return cls(job, engine_for(job, plan, trace), trace=trace)
+    def of(cls, job: Job, plans: Plans | Plan, trace: Trace | None = None) -> Self:
+        plans = Plans.of_one(plans) if isinstance(plans, Plan) else plans
+        return cls(job, engines_for(job, plans, trace), trace=trace)
+
+    @property
+    def busy(self) -> dict[str, float]:
+        """The share of the time that each device spent on all the models, averaged over its lanes."""
+        statistics = [engine.statistics for engine in self.engines.values()]
+        elapsed_s, shares = max(x.elapsed_s for x in statistics) or 1.0, defaultdict[str, float](float)
+        for each in statistics:
+            for device, share in each.busy.items():
+                shares[device] += share * each.elapsed_s / elapsed_s
+        return dict(shares)
 
     def add(self, source: Source, name: str | None = None) -> int:
         with self._lock:
@@ -95,6 +128,20 @@ class LocalRun(Results):
             found[stream] = [*reader.problems, *found.get(stream, ())]
         return found
 
+    def _is_live(self) -> bool:
+        return any(reader.live for reader in self.readers.copy().values())
+
+    def _room(self) -> int:
+        """How many of the feed's items the models can work on at once."""
+        room, job = 0, self.job
+        for name, step in job.pipeline.models.items():
+            replicas, rows = executor_of(self.engines[name]).replicas, job.models[name].rows
+            if step.on is None:  # a frame that is skipped takes no replica
+                room += replicas * (step.every if rows == 1 else 1)
+            else:  # a batch may take a crop from each of as many frames, unless they have to be fresh
+                room += replicas + (rows - 1 if rows > 1 and not self._is_live() else 0)
+        return room
+
     def _enrol(self, stream: int, position: Position) -> None:
         self.readers[stream] = Reader(self.job, stream, position, self._inbox, self.ledger, self._trace)
         self._inbox.add(stream)
@@ -109,19 +156,23 @@ class LocalRun(Results):
             self._inbox.close,
         )
         supervisor.start(partial(self._run, feed))
-        if self._owns_engine:
-            supervisor.start(self._close_engine_at_the_end)
+        for engine in self.engines.values() if self._owns_engines else ():
+            supervisor.start(partial(self._close_at_the_end, engine))
         self._tasks = {stream: supervisor.start(partial(self._read, x)) for stream, x in self.readers.items()}
         return feed
 
     async def _run(self, feed: Feed[Sequence[Item]]) -> None:
         try:
-            await result_of((executor := executor_of(self.engine)).start())
+            executors = {step: executor_of(engine) for step, engine in self.engines.items()}
+            for step, started in [(step, executor.start()) for step, executor in executors.items()]:
+                with naming(self.job.pipeline.where(step)):
+                    await result_of(started)
             self.started_s = time.perf_counter()
             self._may_read.set_result(FileTurns())
             async with open_lane("results") as lane:
-                self._work = Work(self.job, executor, lane, self._trace)
-                await feed.run()
+                self._work = Work(self.job, executors, lane, self._trace)
+                with contextlib.closing(self._work):
+                    await feed.run()
         except Exception as error:
             feed.fail(error)
         finally:
@@ -130,11 +181,11 @@ class LocalRun(Results):
     async def _read(self, reader: Reader) -> None:
         await reader.run(await result_of(self._may_read))  # or a camera's frames would grow old
 
-    async def _close_engine_at_the_end(self) -> None:
+    async def _close_at_the_end(self, engine: Engine) -> None:
         try:
             await anyio.sleep_forever()
         finally:
-            await run_to_end(self.engine.close)
+            await run_to_end(engine.close)
 
     def _deliver(self, item: Item) -> Result | None:
         if isinstance(item, End):
@@ -166,6 +217,8 @@ class LocalRun(Results):
         stream, error = failed.ticket.stream, failed.error
         self.ledger.add(stream, failed=failed.stage)
         where = f"frame {failed.ticket.frame.index} of stream {stream}, {self.job.names[stream]}"
+        if failed.step != PLAIN:
+            where += f", in the step {failed.step!r}"
         if isinstance(error, DeviceFailure):
             raise error.at(where)
         cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Self
 
 from anyio.lowlevel import checkpoint
@@ -130,7 +131,7 @@ class Results(ABC):
                 if self._ready:
                     result = self._deliver(self._ready.popleft())
                     if result and self.ledger.add(result.stream, delivered=1):
-                        return result
+                        return replace(result, job=self.job)
                 elif self._window is None:
                     self._begin()
                 elif (oldest := self._window.oldest()).done():

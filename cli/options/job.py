@@ -1,0 +1,158 @@
+"""From the options of a command to a job and its plans, for a model or a pipeline file alike."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from partita.cli.console import say
+from partita.cli.options.model import ModelOptions
+from partita.cli.options.run import DecodingOptions
+
+if TYPE_CHECKING:
+    from partita.devices import Device
+    from partita.video.pipeline.definition.pipeline import Pipeline
+    from partita.video.pipeline.flow import Flow
+    from partita.video.pipeline.job import Job
+    from partita.video.pipeline.planning.rehearsal import Rehearsal
+    from partita.video.pipeline.plans import Plans
+
+
+def is_pipeline(options: ModelOptions) -> bool:
+    return options.model.suffix.lower() == ".toml"
+
+
+def open_job(options: ModelOptions, inputs: Sequence[str], decoding: DecodingOptions, flow: "Flow") -> "Job":
+    """Everything is loaded and checked, and nothing is planned yet."""
+    from partita.video.pipeline.job import Job
+
+    if not is_pipeline(options):
+        if not inputs and not flow.keep_open:
+            raise typer.BadParameter("Give an input after the model.", param_hint="INPUTS")
+        return Job(decoding.pipeline_of(options.load(), options.settings), inputs, None, flow)
+    job = Job(_pipeline(options, decoding), inputs, None, flow)
+    job.files += [Path(name) for name in device_names(options, job) if name.lower().endswith(".toml")]
+    return job
+
+
+def sampled_job(options: ModelOptions, source: str | None) -> "Job":
+    """For a command that does not stream. A pipeline with no `source` takes those of its streams' files."""
+    from partita.video.pipeline.flow import Flow
+    from partita.video.pipeline.job import Job
+    from partita.video.samples import sampling_job
+
+    if not is_pipeline(options):
+        if source is None:
+            raise typer.BadParameter("Give an input after the model.", param_hint="INPUT")
+        return sampling_job(options.load(), source, options.settings)
+    if source is not None:
+        return open_job(options, [source], DecodingOptions(), Flow(retries=0))
+    flow = Flow(retries=0, keep_open=True, on_stream_failure="continue")
+    return Job(_pipeline(options, DecodingOptions()), [], None, flow)
+
+
+def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = None) -> "Plans":
+    """The host's time to decode the first input is counted."""
+    from partita.cli.reports.plan import budget_summary
+    from partita.video.frame_time import frame_s
+    from partita.video.pipeline.planning.placing import plan_steps
+    from partita.video.pipeline.planning.plan_file import SavedPlans
+    from partita.video.pipeline.plans import Plans
+
+    if job.pipeline.is_plain:
+        return Plans.of_one(options.partition(job.graph, frame_s(job)))
+    if options.plan_file is not None:
+        saved = SavedPlans(options.plan_file, job.pipeline)
+        named = [name for name, has_profile in saved.devices.items() if not has_profile]
+        return saved.plans(job, _opened(options, named), rewrites=options.rewrites)
+    plans = plan_steps(
+        job,
+        devices_of(options, job),
+        samples=options.samples,
+        rehearsal=rehearsal,
+        fallback=options.fallback,
+        objective=options.objective.value,
+        rewrites=options.rewrites,
+        **_accuracy(options),
+    )
+    for name, plan in plans.by_step.items():
+        if plan.budget:
+            say(f"{name}: {budget_summary(plan, plan.budget)}")
+    return plans
+
+
+def plan_for(options: ModelOptions, source: str | None, out: Path | None) -> "Plans":
+    """For `plan` and `view`, which place as `run` would on `source`. `out` is to be written afterwards."""
+    from partita.support.files import refuse_overwriting
+    from partita.video.pipeline.plans import Plans
+
+    if source is None and not is_pipeline(options):
+        return Plans.of_one(options.partition(options.load(out)))
+    job = sampled_job(options, source)
+    if out:
+        refuse_overwriting(out, [*options.files, *job.files])
+    return plan_job(options, job)
+
+
+def folder_name(step: str, number: int) -> str:
+    """For a step's own files. A name that would not be safe in a path gives way to its number."""
+    return step if re.fullmatch(r"[\w-]*", step) else str(number)
+
+
+def device_names(options: ModelOptions, job: "Job") -> list[str]:
+    """Those that are asked for, by the saved plan, the flag or the file. None of them is opened."""
+    from partita.graph.partition.plan_file import read_plan
+    from partita.video.pipeline.planning.plan_file import SavedPlans
+
+    if options.plan_file is None:
+        return options.device_names or [str(name) for name in job.pipeline.devices or ()]
+    if job.pipeline.is_plain:
+        return list(read_plan(options.plan_file).devices)
+    return list(SavedPlans(options.plan_file, job.pipeline).devices)
+
+
+def devices_of(options: ModelOptions, job: "Job") -> list["Device"]:
+    from partita.devices.registry import usual_devices
+
+    if options.devices is None and job.pipeline.devices is None:
+        return list(usual_devices(options.bmodel_check))
+    return _opened(options, device_names(options, job))
+
+
+def _accuracy(options: ModelOptions) -> dict[str, Any]:
+    given = {"precision": getattr(options, "precision", None), "min_cosine": options.min_cosine}
+    if options.min_cosine is not None and not 0 < options.min_cosine <= 1:
+        raise typer.BadParameter("A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _opened(options: ModelOptions, names: Sequence[str]) -> list["Device"]:
+    from partita.devices.registry import open_device
+
+    return [open_device(name, check=options.bmodel_check) for name in names]
+
+
+def _pipeline(options: ModelOptions, decoding: DecodingOptions) -> "Pipeline":
+    from partita.video.pipeline.definition.pipeline import Pipeline
+    from partita.video.pipeline.planning.plan_file import SavedPlans
+
+    groups = (options.frame_options, decoding)
+    flags = {item.name: getattr(group, item.name) for group in groups for item in fields(group)}
+    flags |= {"shape": options.shape or None, "pin": options.pin or None, "max_latency": options.max_latency}
+    for name, value in flags.items():
+        if value is not None:
+            way_out = "" if name in ("config", "max_latency") else f" Set {name} in that model's step."
+            raise typer.BadParameter(
+                f"It is for one model, and {options.model} is a pipeline.{way_out}",
+                param_hint=f"--{name.replace('_', '-')}",
+            )
+    if options.plan_file and _accuracy(options):
+        raise typer.BadParameter(
+            "A saved plan is run as it is. Give --precision and --min-cosine when you make it.",
+            param_hint="--plan",
+        )
+    pipeline = Pipeline.load(options.model)
+    return SavedPlans(options.plan_file, pipeline).pipeline if options.plan_file else pipeline

@@ -1,0 +1,80 @@
+"""The commands on a pipeline file."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+
+from tests.support import pipelines
+from tests.support.clips import read_clip, write_clip
+from tests.support.command import partita_command
+from tests.support.pipelines import moving_square, pooled
+
+SITE = """
+version = 1
+devices = ["cpu"]
+
+[steps.find]
+model = "find.onnx"
+task = "own:one_box"
+mean = 0
+std = 1
+resize = "stretch"
+track = true
+
+[steps.level]
+model = "level.onnx"
+task = "own:mean_level"
+on = "find"
+
+[steps.gate]
+line = [[48, 0], [48, 64]]
+on = "find"
+
+[streams.yard]
+url = "clip.mp4"
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    onnx.save(pooled(16), folder / "find.onnx")
+    onnx.save(pooled(2, "n"), folder / "level.onnx")
+    write_clip(folder / "clip.mp4", moving_square(18))
+    shutil.copy(pipelines.__file__, folder / "own.py")
+    (folder / "site.toml").write_text(SITE)
+    return folder / "site.toml"
+
+
+def test_a_saved_plan_runs_the_files_own_streams(site, tmp_path):
+    planned = partita_command("plan", site, "-o", saved := tmp_path / "plan.json")
+    assert planned.returncode == 0, planned.stderr
+    assert "level" in planned.stdout
+    run = partita_command("run", site, "--plan", saved, "-o", "-", "-o", tmp_path / "out.mp4")
+    assert run.returncode == 0, run.stderr
+    last = json.loads(run.stdout.splitlines()[-1])
+    assert (last["name"], last["gate"]["in"] + last["gate"]["out"]) == ("yard", 1)
+    assert last["find"]["detections"][0]["level"]["seen"] in range(22, 28)
+    assert len(read_clip(tmp_path / "out.mp4")) == 18
+
+
+def test_bench_times_the_whole_pipeline(site):
+    run = partita_command("bench", site, "--seconds", 0)
+    assert all(words in run.stdout for words in ("serial", "pipelined", "crops and records")), run.stderr
+
+
+def test_a_models_flag_points_to_the_file(site):
+    run = partita_command("run", site, "--threshold", 0.5)
+    assert run.returncode == 2
+    assert "--threshold" in run.stderr
+
+
+def test_every_region_and_classes_are_flags(site):
+    flags = "--task own:bright_cells --mean 0 --std 1 --every 2 --region 0,0,20,64 --classes 1 --frames 2"
+    run = partita_command("run", "find.onnx", "clip.mp4", *flags.split(), cwd=site.parent)
+    first, second = map(json.loads, run.stdout.splitlines())
+    assert first["detections"]
+    assert all(item["box"][2] <= 20 for item in first["detections"])
+    assert "detections" not in second

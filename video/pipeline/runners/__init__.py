@@ -1,0 +1,1 @@
+"""What each kind of step does with the frames that pass it."""

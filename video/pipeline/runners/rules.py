@@ -1,0 +1,68 @@
+"""The steps that need no model: lines, zones, and the user's own functions."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from partita.support.errors import VideoError
+from partita.video.pipeline import counting
+from partita.video.pipeline.definition.steps import Call, Line, Zone
+from partita.video.pipeline.runners.passage import Found, Passage
+from partita.video.pipeline.runners.runner import Runner
+from partita.video.tasks.custom import load_function
+from partita.video.tasks.task import Record
+from partita.video.transforms.crops import cut
+
+
+class CounterRunner(Runner):
+    """Its figures are in every record. On a frame that the model skipped, they are the last ones."""
+
+    def finish(self, passage: Passage) -> None:
+        step, kept, key = passage.stream.steps[self.name], passage.stream.kept, (self.name, "counter")
+        assert isinstance(step, Line | Zone) and step.on is not None
+        if key not in kept:
+            kind = counting.Line if isinstance(step, Line) else counting.Zone
+            kept[key] = kind(step.points, anchor=step.anchor)
+        if (found := passage.found_by(step.on, step.classes)) is None:
+            passage.write(self.name, kept[key].fields)
+        else:
+            passage.write(self.name, kept[key].update([x.detection for x in found], passage.frame.time))
+
+
+class CallRunner(Runner):
+    """It calls `function(frame, record)`, or on detections `function(crop, detection)` for each."""
+
+    def finish(self, passage: Passage) -> None:
+        step, frame = passage.stream.steps[self.name], passage.frame
+        assert isinstance(step, Call)
+        function = function_of(step)
+        answers: list[tuple[Found | None, Record]] = []
+        if step.on is None:
+            if (fields := _fields(function(frame, passage.record))) is None:
+                return
+            answers.append((None, fields))
+        elif (found := passage.found_by(step.on, step.classes)) is None:
+            return
+        else:
+            for item in found:
+                crop = cut(frame.rgb, item.detection)
+                if (fields := _fields(function(frame.changed(rgb=crop.rgb), item.detection))) is not None:
+                    answers.append((item, crop.to_frame(fields)))
+        self._publish(passage, step, answers)
+
+
+def function_of(step: Call) -> Callable[..., object]:
+    return _loaded(step.call) if isinstance(step.call, str) else step.call
+
+
+@cache
+def _loaded(name: str) -> Callable[..., object]:
+    module, _, function = name.rpartition(":")
+    return load_function(module, function)
+
+
+def _fields(answer: object) -> Record | None:
+    if answer is None:
+        return None
+    if not isinstance(answer, Mapping):
+        raise VideoError(f"The function must return a dict or None, not {type(answer).__name__}.")
+    return dict(answer)
