@@ -9,6 +9,8 @@ from partita.scheduler.supervision import Supervisor, open_lane, result_of
 from partita.support.errors import OutputError, PartitaError, brief
 from partita.video.sinks.sink import Rendering, Sink, Write
 
+_MOST_BEHIND_S = 0.8  # of the video's own time. What waits is lost in a kill
+
 
 class _Discarded(Exception):
     """Takes a sink out of its block by the way that keeps nothing."""
@@ -32,12 +34,12 @@ class Outlet:
 
     def wait_for_room(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: len(self._waiting) < self._room)
+            self._changed.wait_for(self._has_room)
 
     def put(self, rendering: Rendering) -> None:
         """It never waits. Without room, the result is dropped and counted."""
         with self._changed:
-            if self._keep is None and len(self._waiting) < self._room:
+            if self._keep is None and self._has_room():
                 self._waiting.append(rendering)
                 self._changed.notify_all()
             else:
@@ -51,6 +53,11 @@ class Outlet:
                 if not keep:
                     self._waiting.clear()
                 self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        waiting = self._waiting
+        behind_s = waiting[-1].result.frame.time - waiting[0].result.frame.time if waiting else 0.0
+        return len(waiting) < self._room and behind_s < _MOST_BEHIND_S
 
     async def _run(self) -> None:
         try:

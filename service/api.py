@@ -1,0 +1,156 @@
+"""The routes."""
+
+import re
+from functools import partial
+from urllib.parse import parse_qs
+
+import anyio
+import msgspec
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from partita.graph.partition.plan import Plan
+from partita.scheduler.lanes import Lane
+from partita.scheduler.supervision import open_lane, result_of, wait
+from partita.service.cameras import Refusal, parse_camera
+from partita.service.guard import LOGIN_S, Guard, Token, read_body
+from partita.service.metrics import CONTENT_TYPE, Metrics
+from partita.service.pages import live_page, plan_page
+from partita.service.status import Status
+from partita.service.streams import Streams
+from partita.service.watching import Audience
+from partita.support.errors import PartitaError
+
+_BODY_S = 10.0
+_FINISHING_S = 30.0
+
+
+class Api:
+    """`chores` is the lane for what may block, such as saving the state."""
+
+    def __init__(
+        self, streams: Streams, status: Status, audience: Audience, chores: Lane, token: Token | None
+    ) -> None:
+        self._streams, self._status, self._audience = streams, status, audience
+        self._chores, self._token, self._metrics = chores, token, Metrics(streams, status)
+        self._plan_pages: dict[str, tuple[Plan, Response]] = {}
+        self._drawing_plan = anyio.Lock()
+
+    def app(self) -> ASGIApp:
+        stream = "/api/streams/{name}"
+        routes = [
+            Route("/", self._page),
+            Route("/login", self._log_in, methods=["POST"]),
+            Route("/plan", self._plan),
+            Route("/healthz", self._health),
+            Route("/metrics", self._figures),
+            Route("/api/status", self._overview),
+            Route("/api/streams", self._list),
+            Route("/api/streams", self._add, methods=["POST"]),
+            Route(stream, self._show),
+            Route(stream, self._remove, methods=["DELETE"]),
+            Route(f"{stream}/snapshot.jpg", self._snapshot),
+            Route(f"{stream}/live.mjpg", self._pictures),
+            Route(f"{stream}/events", self._events),
+        ]
+        return Guard(Router(routes, redirect_slashes=False), self._token)
+
+    async def _page(self, request: Request) -> Response:
+        return live_page()
+
+    async def _log_in(self, request: Request) -> Response:
+        reply = RedirectResponse("./", 303)
+        if (token := self._token) is not None:
+            form = parse_qs((await _body(request)).decode("latin-1"), encoding="latin-1")
+            if not token.matches(form.get("token", [""])[0].encode("latin-1")):
+                raise Refusal(401, "That is not the token.")
+            is_https = request.headers.get("origin", "").startswith("https:")
+            reply.set_cookie(
+                token.cookie, token.login(), LOGIN_S, secure=is_https, httponly=True, samesite="strict"
+            )
+        return reply
+
+    async def _plan(self, request: Request) -> Response:
+        engines = self._streams.run.engines
+        if (step := request.query_params.get("step", next(iter(engines)))) not in engines:
+            raise Refusal(404, "No step of that name has a model.")
+        async with self._drawing_plan:
+            plan, drawn = engines[step].plan, self._plan_pages.get(step)
+            if drawn is None or drawn[0] is not plan:
+                async with open_lane("plan page") as lane:
+                    page = lane.call(partial(plan_page, plan))
+                    await wait(page)
+                if isinstance(error := page.exception(), PartitaError):
+                    raise Refusal(501, str(error))
+                drawn = self._plan_pages[step] = plan, page.result()
+        return drawn[1]
+
+    async def _health(self, request: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def _figures(self, request: Request) -> Response:
+        return Response(self._metrics.text(), media_type=CONTENT_TYPE)
+
+    async def _overview(self, request: Request) -> Response:
+        streams = [self._status.of(channel) for channel in self._streams.channels]
+        steps = list(self._streams.run.engines)
+        return _json({"streams": streams, "devices": self._status.devices(), "steps": steps})
+
+    async def _list(self, request: Request) -> Response:
+        return _json([self._status.of(channel) for channel in self._streams.channels])
+
+    async def _show(self, request: Request) -> Response:
+        return _json(self._status.of(self._streams[request.path_params["name"]]))
+
+    async def _add(self, request: Request) -> Response:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "Send the header Content-Type: application/json.")
+        camera = parse_camera(await _body(request))
+        channel = await result_of(self._chores.call(partial(self._streams.add, camera)))
+        reply = _json(self._status.of(channel), 201)
+        reply.headers["Location"] = f"/api/streams/{channel.name}"
+        return reply
+
+    async def _remove(self, request: Request) -> Response:
+        """The reply comes once its files are finished, with its last figures."""
+        name = request.path_params["name"]
+        channel = await result_of(self._chores.call(partial(self._streams.remove, name)))
+        with anyio.move_on_after(_FINISHING_S) as patience:
+            await wait(channel.stopped)
+            for output in channel.outputs.values():
+                await wait(output.outlet.task.done)
+        return _json(self._status.of(channel), 202 if patience.cancelled_caught else 200)
+
+    async def _snapshot(self, request: Request) -> Response:
+        channel, width = self._streams[request.path_params["name"]], _width(request)
+        tag = f'"{channel.stream}-{channel.serial}"'
+        if channel.newest is not None and request.headers.get("if-none-match") == tag:
+            return Response(status_code=304)
+        jpeg = await self._audience.snapshot(channel, width)
+        return Response(jpeg, headers={"ETag": tag}, media_type="image/jpeg")
+
+    async def _pictures(self, request: Request) -> Response:
+        return self._audience.pictures(self._streams[request.path_params["name"]], _width(request))
+
+    async def _events(self, request: Request) -> Response:
+        return self._audience.events(self._streams[request.path_params["name"]])
+
+
+def _json(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+async def _body(request: Request) -> bytes:
+    with anyio.move_on_after(_BODY_S):
+        return await read_body(request)
+    raise Refusal(408, f"The body did not arrive within {_BODY_S:g} s.")
+
+
+def _width(request: Request) -> int | None:
+    if (given := request.query_params.get("width")) is None:
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,4}", given):
+        raise Refusal(400, "width is the most pixels across, such as 640.")
+    return int(given)

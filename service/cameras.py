@@ -1,0 +1,121 @@
+"""What the service accepts as a camera, and the file that keeps its cameras through a restart."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from partita.support.declared import check_version
+from partita.support.errors import PartitaError
+from partita.support.files import writing
+from partita.video.sinks.growing import sync_folder
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_LONGEST_URL = 2048
+_VERSION = 1
+
+
+class Refusal(PartitaError):
+    """A request that is turned down. The message repeats nothing of it, since it may hold a password."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    url: str
+
+
+class _Versioned(msgspec.Struct):
+    version: object
+
+
+class _State(msgspec.Struct):
+    version: int
+    streams: list[Camera]
+
+
+def check_name(name: str) -> None:
+    """A name becomes a folder, a label and a part of an address."""
+    if not _NAME.fullmatch(name):
+        raise Refusal(
+            400,
+            "A stream's name has 1 to 64 characters from A-Z, a-z, 0-9, '_', '-' and '.', "
+            "and starts with a letter or a digit.",
+        )
+
+
+def checked(camera: Camera) -> Camera:
+    """With the scheme in lower case, and no space around the address."""
+    check_name(camera.name)
+    scheme, mark, rest = camera.url.strip().partition("://")
+    if not mark or scheme.lower() not in SCHEMES:
+        raise Refusal(400, f"A camera's URL starts with {', '.join(f'{x}://' for x in SCHEMES)}.")
+    if len(camera.url) > _LONGEST_URL:
+        raise Refusal(400, f"A camera's URL has at most {_LONGEST_URL} characters.")
+    if not (re.fullmatch(r"[!-~]+", rest) and _has_host(rest)):
+        raise Refusal(
+            400,
+            "A camera's URL is SCHEME://USER:PASSWORD@HOST:PORT/PATH, with the login and the port optional. "
+            "Percent-encode spaces, letters outside ASCII, and any /, ? or # in the password.",
+        )
+    return Camera(camera.name, f"{scheme.lower()}://{rest}")
+
+
+def _has_host(rest: str) -> bool:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{rest}")
+        return parts.port != 0 and re.fullmatch(r"[\w.:%-]+", parts.hostname or "") is not None
+    return False
+
+
+def parse_camera(body: bytes) -> Camera:
+    try:
+        return checked(msgspec.json.decode(body, type=Camera))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise Refusal(400, 'The body is JSON with two texts: {"name": "...", "url": "..."}.') from None
+
+
+def read_state(path: Path) -> list[Camera]:
+    """None, if there is no such file yet."""
+    try:
+        content = path.read_bytes()
+        if not content.strip():
+            return []
+        check_version(msgspec.json.decode(content, type=_Versioned).version, _VERSION, path)
+        return [checked(camera) for camera in msgspec.json.decode(content, type=_State).streams]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise PartitaError(f"Cannot read the state file {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, Refusal) as error:
+        raise PartitaError(
+            f"{path} is not a state file of partita serve: {str(error).rstrip('.')}. "
+            "Mend it, or give --state another name."
+        ) from None
+
+
+def write_state(path: Path, cameras: Sequence[Camera]) -> None:
+    """It holds passwords, so only its owner can read it, from the moment that it is made."""
+    content = msgspec.json.format(msgspec.json.encode(_State(_VERSION, list(cameras))))
+    target = path.resolve()
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, scratch = tempfile.mkstemp(".part", ".partita-", target.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content + b"\n")
+                file.flush()
+                os.fsync(descriptor)
+            Path(scratch).replace(target)
+        finally:
+            Path(scratch).unlink(missing_ok=True)
+    sync_folder(target.parent)

@@ -1,0 +1,132 @@
+"""One named stream of the service: its figures, its newest result, its outlets and those who watch it."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from partita.scheduler.counts import Counts
+from partita.scheduler.lanes import settle
+from partita.scheduler.supervision import back_off, wait
+from partita.video.pipeline.job import Result
+from partita.video.sinks.outlet import Outlet
+from partita.video.sinks.sink import Rendering, Resuming
+from partita.video.sources.urls import is_stream, without_secrets
+from partita.video.tasks.task import Record
+
+T = TypeVar("T")
+
+_RECENT_FRAMES, _RECENT_S = 256, 5.0
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
+
+
+class Watcher(Generic[T]):
+    """What one client has yet to be sent. When it falls behind, its oldest items go."""
+
+    def __init__(self, room: int) -> None:
+        self._items: deque[T] = deque(maxlen=room)
+        self._arrival: Future[None] = Future()
+        self._is_closed = False
+
+    def offer(self, item: T) -> None:
+        """From any thread, without waiting."""
+        self._items.append(item)
+        settle(self._arrival, None)
+
+    def close(self) -> None:
+        self._is_closed = True
+        settle(self._arrival, None)
+
+    async def take(self) -> T | None:
+        """None once it is closed and empty."""
+        while True:
+            if self._arrival.done():
+                self._arrival = Future()
+            if self._items:
+                return self._items.popleft()
+            if self._is_closed:
+                return None
+            await wait(self._arrival)
+
+
+@dataclass(frozen=True)
+class Output:
+    outlet: Outlet
+    sink: Resuming
+
+    @property
+    def problem(self) -> str | None:
+        return str(self.outlet.error) if self.outlet.error else self.sink.problem
+
+
+class Channel:
+    """A stream that fails is read again under a new number, and its figures go on."""
+
+    def __init__(self, name: str, source: str, *, is_saved: bool) -> None:
+        self.name, self.source, self.is_saved = name, source, is_saved
+        self.shown_source, self.is_camera = without_secrets(source), is_stream(source)
+        self.stream: int | None = None
+        """Its number in the run, while it is read."""
+        self.past, self.past_reconnections = Counts(), 0
+        """Those under its earlier numbers."""
+        self.reconnections = 0
+        self.has_failed = self.is_removed = False
+        self.is_heard = False
+        """Whether a result has come under its present number."""
+        self.problem: str | None = None
+        self.next_try_s = 0.0
+        self.outputs: dict[str, Output] = {}
+        self.newest: Rendering | None = None
+        self.serial = 0
+        """How many results have come."""
+        self.age_sum_s = 0.0
+        self.stopped: Future[None] = Future()
+        """Settled when it has given its last result."""
+        self.frame_watchers: set[Watcher[Rendering]] = set()
+        self.record_watchers: set[Watcher[Record]] = set()
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_FRAMES)
+        self._waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+
+    def deliver(self, result: Result) -> None:
+        """Nothing is drawn here, and a camera waits for no output."""
+        rendering = self.newest = Rendering(result)
+        self.serial, self.age_sum_s, self.is_heard = self.serial + 1, self.age_sum_s + result.age_s, True
+        self._recent.append((time.monotonic(), result.age_s))
+        for output in self.outputs.values():
+            if "utc" not in result.record:  # a file can wait
+                output.outlet.wait_for_room()
+            output.outlet.put(rendering)
+        for watcher in self.frame_watchers.copy():
+            watcher.offer(rendering)
+        for listener in self.record_watchers.copy():
+            listener.offer(result.record)
+
+    def recent(self) -> tuple[float, list[float]]:
+        """Frames/s over the last few seconds, and those frames' ages."""
+        now_s = time.monotonic()
+        frames = [(came_s, age_s) for came_s, age_s in self._recent.copy() if now_s - came_s < _RECENT_S]
+        if len(frames) < 2:
+            return len(frames) / _RECENT_S, [age_s for _, age_s in frames]
+        span_s, silent_s = frames[-1][0] - frames[0][0], now_s - frames[-1][0]
+        elapsed_s = max(span_s, span_s + silent_s - span_s / (len(frames) - 1), 1e-3)
+        return (len(frames) - 1) / elapsed_s, [age_s for _, age_s in frames]
+
+    def fail(self, problem: str) -> None:
+        if self.is_heard:
+            self._waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+        self.problem, self.has_failed = problem, True
+        self.next_try_s = time.monotonic() + next(self._waits_s)
+
+    def dismiss_watchers(self) -> None:
+        closers: list[Callable[[], None]] = [watcher.close for watcher in self.frame_watchers.copy()]
+        for close in closers + [watcher.close for watcher in self.record_watchers.copy()]:
+            close()
+
+    def finish(self) -> None:
+        """It will give no more results."""
+        for output in self.outputs.values():
+            output.outlet.end()
+        settle(self.stopped, None)
+        self.dismiss_watchers()

@@ -1,0 +1,133 @@
+"""Who may ask: the address to listen on, and the checks of host, origin and token on every request."""
+
+import hashlib
+import hmac
+import ipaddress
+import logging
+import re
+import time
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from partita.service.cameras import Refusal
+from partita.service.pages import login_page
+
+LOGIN_S = 30 * 24 * 3600
+_MOST_BODY_NBYTES = 8192
+_OPEN_PATHS = ("/healthz", "/login")
+_PAGES = ("/", "/plan")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; img-src 'self'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_log = logging.getLogger("partita")
+
+
+def is_loopback(host: str) -> bool:
+    """By its text alone. Any other name could be made to point anywhere."""
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Token:
+    def __init__(self, secret: str, port: int) -> None:
+        self._secret = secret.encode(errors="surrogateescape")
+        self.cookie = f"partita-{port}"  # a browser shares cookies between ports
+
+    def matches(self, given: bytes) -> bool:
+        return hmac.compare_digest(given.strip(), self._secret)
+
+    def login(self) -> str:
+        """The cookie's value. It is signed, and holds its end but not the token."""
+        return self._signed(str(int(time.time()) + LOGIN_S))
+
+    def admits(self, request: Request) -> bool:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self.matches(given.encode("latin-1"))
+        login = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]+", request.cookies.get(self.cookie, ""))
+        return bool(
+            login and hmac.compare_digest(login[0], self._signed(login[1])) and time.time() < int(login[1])
+        )
+
+    def _signed(self, end: str) -> str:
+        return f"{end}.{hmac.new(self._secret, f'login {end}'.encode(), hashlib.sha256).hexdigest()}"
+
+
+class Guard:
+    """ASGI middleware. It also turns a `Refusal` into its reply."""
+
+    def __init__(self, app: ASGIApp, token: Token | None) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def send_guarded(message: Message) -> None:
+            nonlocal has_begun
+            if message["type"] == "http.response.start":
+                has_begun, headers = True, MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            self._check(Request(scope))
+            return await self._app(scope, receive, send_guarded)
+        except ClientDisconnect:
+            return None
+        except Refusal as refusal:
+            reply = _reply(refusal, scope["path"])
+        except Exception as error:  # its text could repeat the request
+            _log.error("A request failed with %s.", type(error).__name__)
+            _log.debug("Its traceback:", exc_info=True)
+            reply = _reply(Refusal(500, "The service failed at this request."), scope["path"])
+        return None if has_begun else await reply(scope, receive, send_guarded)
+
+    def _check(self, request: Request) -> None:
+        headers, path = request.headers, request.scope["path"]
+        host = headers.get("host", "")
+        if self._token is None:
+            named = re.fullmatch(r"(?:\[([^]]*)\]|([^:]*))(?::[0-9]+)?", host)
+            if not (named and is_loopback(named[1] or named[2] or "")):
+                raise Refusal(403, "Without PARTITA_TOKEN, the Host must be localhost or a loopback address.")
+        # A browser sends no Origin for a picture or a link, but it says where they come from.
+        is_link = headers.get("sec-fetch-dest") == "document" and request.method == "GET" and path in _PAGES
+        is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not is_link
+        origin = headers.get("origin", f"http://{host}").lower()
+        if is_foreign or origin not in (f"http://{host.lower()}", f"https://{host.lower()}"):
+            raise Refusal(403, "Requests from other origins are refused.")
+        if self._token is not None and path not in _OPEN_PATHS and not self._token.admits(request):
+            raise Refusal(401, "Send the header Authorization: Bearer TOKEN, or log in on the page.")
+        if int(headers.get("content-length", 0)) > _MOST_BODY_NBYTES:
+            raise _too_large()
+
+
+async def read_body(request: Request) -> bytes:
+    body = b""
+    async for part in request.stream():
+        if len(body := body + part) > _MOST_BODY_NBYTES:
+            raise _too_large()
+    return body
+
+
+def _too_large() -> Refusal:
+    return Refusal(413, f"A body has at most {_MOST_BODY_NBYTES} bytes.")
+
+
+def _reply(refusal: Refusal, path: str) -> Response:
+    is_login = refusal.status == 401 and path in (*_PAGES, "/login")
+    reply = (
+        login_page(path == "/login") if is_login else JSONResponse({"error": str(refusal)}, refusal.status)
+    )
+    if refusal.status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    return reply

@@ -1,0 +1,122 @@
+"""The service's figures as Prometheus text. They are read when they are asked for, so cost a frame nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from partita.runtime.engine import Engine
+from partita.service.channel import Channel
+from partita.service.status import DeviceStatus, Status, StreamStatus
+from partita.service.streams import State, Streams
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# A series that starts at 0 shows its first rise.
+_REASONS = dict.fromkeys(("overload", "late", "stopped"), 0)
+_STAGES = dict.fromkeys(("decode", "preprocess", "model", "postprocess"), 0)
+
+
+class Metrics(Collector):
+    def __init__(self, streams: Streams, status: Status) -> None:
+        self._streams, self._status, self._registry = streams, status, CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        channels = self._streams.channels
+        streams = [self._status.of(channel) for channel in channels]
+        yield from _frames(streams)
+        yield _ages(channels, streams)
+        yield from _health(streams)
+        yield from _tallies(streams)
+        yield from _devices(self._status.devices())
+        yield _batches(self._streams.run.engines)
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"partita_{name}", meaning, labels=labels)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"partita_{name}", meaning, labels=labels)
+
+
+def _frames(streams: Sequence[StreamStatus]) -> list[Metric]:
+    read = _counter("frames_read", "Frames read from the input.", "stream")
+    delivered = _counter("frames_delivered", "Frames that gave a record.", "stream")
+    dropped = _counter("frames_dropped", "Frames dropped on purpose.", "stream", "reason")
+    failed = _counter("frames_failed", "Frames lost to an error.", "stream", "stage")
+    in_flight = _gauge("frames_in_flight", "Frames that are on their way.", "stream")
+    for stream in streams:
+        name, counts = stream.name, stream.counts
+        read.add_metric([name], counts.read)
+        delivered.add_metric([name], counts.delivered)
+        in_flight.add_metric([name], counts.in_flight)
+        for reason, count in (_REASONS | counts.dropped).items():
+            dropped.add_metric([name, reason], count)
+        for stage, count in (_STAGES | counts.failed).items():
+            failed.add_metric([name, stage], count)
+    return [read, delivered, dropped, failed, in_flight]
+
+
+def _ages(channels: Sequence[Channel], streams: Sequence[StreamStatus]) -> Metric:
+    ages = SummaryMetricFamily(
+        "partita_frame_age_seconds", "From reading a frame to its record.", labels=["stream"]
+    )
+    for channel, stream in zip(channels, streams, strict=True):
+        for rank, age_s in stream.age_s.items():
+            ages.add_sample(ages.name, {"stream": stream.name, "quantile": str(rank / 100)}, age_s)
+        ages.add_metric([stream.name], channel.serial, channel.age_sum_s)
+    return ages
+
+
+def _health(streams: Sequence[StreamStatus]) -> list[Metric]:
+    state = _gauge("stream_state", "1 for the state that the stream is in.", "stream", "state")
+    reconnections = _counter("reconnections", "Times that a lost camera came back.", "stream")
+    paused = _gauge("output_paused", "1 while an output cannot be written.", "stream", "output")
+    lost = _counter("output_frames_lost", "Delivered frames that an output lacks.", "stream", "output")
+    for stream in streams:
+        for name in get_args(State):
+            state.add_metric([stream.name, name], int(name == stream.state))
+        reconnections.add_metric([stream.name], stream.reconnections)
+        for kind, output in stream.outputs.items():
+            paused.add_metric([stream.name, kind], int(output.problem is not None))
+            lost.add_metric([stream.name, kind], output.lost)
+    return [state, reconnections, paused, lost]
+
+
+def _tallies(streams: Sequence[StreamStatus]) -> list[Metric]:
+    crossings = _counter("line_crossings", "Tracks that crossed a line.", "stream", "step", "direction")
+    inside = _gauge("zone_objects", "Objects that are in a zone.", "stream", "step")
+    entries = _counter("zone_entries", "Tracks that entered a zone.", "stream", "step")
+    for stream in streams:
+        for step, totals in stream.lines.items():
+            for direction, count in totals.items():
+                crossings.add_metric([stream.name, step, direction], count)
+        for step, zone in stream.zones.items():
+            inside.add_metric([stream.name, step], zone["count"])
+            entries.add_metric([stream.name, step], zone["entered"])
+    return [crossings, inside, entries]
+
+
+def _devices(devices: Sequence[DeviceStatus]) -> list[Metric]:
+    up = _gauge("device_up", "0 while a device is taken out.", "device")
+    share = _gauge("device_busy_ratio", "The device's busy share of the last five seconds.", "device")
+    busy = _counter("device_busy_seconds", "Time at work, averaged over the device's lanes.", "device")
+    for device in devices:
+        up.add_metric([device.name], int(device.state == "up"))
+        share.add_metric([device.name], device.busy)
+        busy.add_metric([device.name], device.busy_s)
+    return [up, share, busy]
+
+
+def _batches(engines: dict[str, Engine]) -> Metric:
+    batches = _counter("step_batches", "Batches that a step's model has run.", "step")
+    for step, engine in engines.items():
+        batches.add_metric([step or "model"], engine.statistics.batches)
+    return batches

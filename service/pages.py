@@ -1,0 +1,49 @@
+"""The live page, the login and the plan's viewer. Each is one reply, which asks no other host for anything."""
+
+import base64
+import hashlib
+import tempfile
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from starlette.responses import HTMLResponse
+
+from partita.graph.partition.plan import Plan
+from partita.viewer.formats import view
+
+_CLOSED = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+
+
+def live_page() -> HTMLResponse:
+    return _page(_part("live.html"), 200)
+
+
+def login_page(was_wrong: bool) -> HTMLResponse:
+    return _page(_part("login.html").replace("{{problem}}", "That is not the token." * was_wrong), 401)
+
+
+def plan_page(plan: Plan) -> HTMLResponse:
+    with tempfile.TemporaryDirectory() as folder:
+        view(plan, path := Path(folder, "plan.html"))
+        policy = f"{_CLOSED}; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+        return HTMLResponse(path.read_bytes(), headers={"Content-Security-Policy": policy})
+
+
+def _page(html: str, status: int) -> HTMLResponse:
+    style, script = _part("page.css"), _part("live.js")
+    policy = (
+        f"{_CLOSED}; style-src {_digest(style)}; script-src {_digest(script)}; "
+        "img-src data: blob:; connect-src 'self'; form-action 'self'"
+    )
+    html = html.replace("{{style}}", style).replace("{{script}}", script)
+    return HTMLResponse(html, status, {"Content-Security-Policy": policy})
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+@cache
+def _part(name: str) -> str:
+    return (files("partita.service") / "page" / name).read_text(encoding="utf-8")
