@@ -111,7 +111,7 @@ def write_state(path: Path, cameras: Sequence[Camera]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor, scratch = tempfile.mkstemp(".part", ".partita-", target.parent)
         try:
-            with open(descriptor, "wb") as file:
+            with os.fdopen(descriptor, "wb") as file:
                 file.write(content + b"\n")
                 file.flush()
                 os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""The service's figures as Prometheus text. They are read when they are asked for, so cost a frame nothing."""
+"""The service's figures as Prometheus text. They are read on request, so they cost a frame nothing."""
 
 from collections.abc import Iterator, Sequence
 from typing import get_args

@@ -1,4 +1,4 @@
-"""The live page, the login and the plan's viewer. Each is one reply, which asks no other host for anything."""
+"""The live page, the login and the plan's viewer. Each is one reply, which needs no other host."""
 
 import base64
 import hashlib

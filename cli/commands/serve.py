@@ -127,7 +127,7 @@ def _named(inputs: Sequence[str]) -> tuple[list[str | None], list[str]]:
     sources = []
     for given in inputs:
         name, _, source = given.partition("=")
-        is_named = is_stream(source) and not is_stream(given)
+        is_named = (is_stream(source) or re.match(r"\w{2,}:/", source)) and not is_stream(given)
         if is_named:
             check_name(name)
         names.append(name if is_named else None)

@@ -1,0 +1,121 @@
+import errno
+import json
+import os
+import signal
+import time
+from datetime import UTC, datetime
+
+import av
+import onnx
+import pytest
+
+from partita.service.archive import Archive
+from partita.video.sinks.growing import GrowingFile
+from tests.support import levels
+from tests.support.clips import grey_ramp, read_clip, write_clip
+from tests.support.command import partita_command
+from tests.support.rtsp import rtsp_server
+from tests.support.service import PASSWORD, PATIENCE_S, HttpCamera, serve_command, serving, until
+
+
+def records_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_files_have_the_set_length_and_together_hold_every_frame(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", grey_ramp(60))
+    with serving(inputs=[clip], archive=Archive(tmp_path, length_s=1)) as client:
+        client.when("stream0", lambda x: x["state"] == "ended")
+        assert client.delete("/api/streams/stream0").json()["outputs"]["mp4"]["written"] == 60
+        videos = [read_clip(path) for path in sorted(tmp_path.glob("stream0/*.mp4"))]
+        records = [records_in(path) for path in sorted(tmp_path.glob("stream0/*.jsonl"))]
+    assert list(map(len, videos)) == list(map(len, records)) == [25, 25, 10]
+    assert [video[0][0] for video in videos] == [0, 0, 0]
+    assert [record["frame"] for part in records for record in part] == list(range(60))
+    assert [rgb.mean() for video in videos for _, rgb in video] == pytest.approx(range(20, 140, 2), abs=3)
+
+
+def test_only_the_archives_own_oldest_files_are_deleted(tmp_path):
+    def recording(archive, stream, age_s):
+        with archive.new_file(stream, "mp4", datetime.now(UTC)) as path:
+            return aged(path, age_s)
+
+    def aged(path, age_s):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(100))
+        os.utime(path, (time.time() - age_s,) * 2)
+        return path
+
+    archive = Archive(tmp_path, max_age_s=1000, max_nbytes=350)
+    ours = [
+        recording(archive, stream, age_s) for stream, age_s in zip("abab", (400, 300, 200, 100), strict=True)
+    ]
+    alike = [
+        ours[0].with_name(f"1{ours[0].name[1:]}"),
+        tmp_path / "saved" / ours[0].name,
+        tmp_path / "a/x.mp4",
+    ]
+    others = [aged(path, 5000) for path in alike]
+    with archive.new_file("a", "jsonl", datetime.now(UTC)) as still_open:
+        aged(still_open, 5000)
+        archive.prune()
+    assert set(tmp_path.glob("*/*")) == {*ours[2:], *others, still_open}
+    Archive(tmp_path, max_age_s=150).prune()
+    assert set(tmp_path.glob("*/*")) == {ours[3], *others}
+
+
+def test_a_full_disk_pauses_recording_and_not_the_analysis(tmp_path, monkeypatch, caplog):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with HttpCamera() as camera, serving(archive=Archive(tmp_path)) as client:
+        client.add("a", camera.url)
+        until(lambda: list(tmp_path.glob("a/*.mp4")))
+        with monkeypatch.context() as patch:
+            patch.setattr(GrowingFile, "_begin", full)
+            patch.setattr(GrowingFile, "_append", full)
+            client.when("a", lambda x: all(output["problem"] for output in x["outputs"].values()))
+            assert "No space left" in client.delivers("a")["problem"]
+            assert 'partita_output_paused{output="jsonl",stream="a"} 1' in client.get("/metrics").text
+        client.when("a", lambda x: not any(output["problem"] for output in x["outputs"].values()))
+    assert "is paused" in caplog.text and "goes on" in caplog.text
+    assert [bool(read_clip(path)) for path in tmp_path.glob("a/*.mp4")] == [True, True]
+    assert [bool(records_in(path)) for path in tmp_path.glob("a/*.jsonl")] == [True, True]
+
+
+def test_streams_are_published_under_their_names():
+    with rtsp_server() as url, HttpCamera() as camera, serving(publish=url("site")) as client:
+        client.add("door", camera.url)
+        client.when("door", lambda x: x["outputs"]["rtsp"]["written"])
+        with av.open(url("site/door"), options={"rtsp_transport": "tcp"}, timeout=PATIENCE_S) as watched:
+            assert next(watched.decode(video=0)).to_ndarray(format="rgb24").mean() == pytest.approx(
+                100, abs=4
+            )
+
+
+@pytest.fixture
+def model(tmp_path):
+    onnx.save(levels.MODEL, tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+def test_the_command_stops_cleanly_at_a_hang_up(model, tmp_path):
+    with HttpCamera() as camera:
+        arguments = [model, f"door={camera.url}", "--record", tmp_path, "--record-max-size", "1 GB"]
+        with serve_command(*arguments, token="secret") as (process, client):
+            client.delivers("door")
+            with client.stream("GET", "/api/streams/door/events"):
+                process.send_signal(signal.SIGHUP)
+                assert process.wait(PATIENCE_S) == 0
+    [lines], [video] = tmp_path.glob("door/*.jsonl"), tmp_path.glob("door/*.mp4")
+    assert (records_in(lines)[0]["name"], len(read_clip(video)) > 0) == ("door", True)
+    assert not any(word in "".join(process.said) for word in (PASSWORD, "Traceback"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["--record", "r", "--record-max-age", "soon"], "such as 12h"), (["--out", "a.mp4"], "use --record")],
+)
+def test_what_the_command_refuses(model, arguments, cause):
+    run = partita_command("serve", model, "--port", 0, *arguments, cwd=model.parent)
+    assert (run.returncode, cause in run.stderr) == (2, True)

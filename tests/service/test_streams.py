@@ -1,0 +1,173 @@
+import io
+import json
+import socket
+import threading
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+import partita
+from partita.service import server, watching
+from partita.service.cameras import read_state
+from partita.video import Settings
+from partita.video.sinks.sink import Rendering
+from tests.support.clips import grey_ramp, write_clip
+from tests.support.service import PASSWORD, HttpCamera, dead_camera, serving, until
+
+
+@pytest.fixture(scope="module")
+def camera():
+    with HttpCamera() as made:
+        yield made
+
+
+def metrics_of(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(x.name, *sorted(x.labels.values())): x.value for family in families for x in family.samples}
+
+
+def test_cameras_of_any_size_come_and_go_and_every_frame_is_counted(camera):
+    threads = set(threading.enumerate())
+    with HttpCamera([np.full((90, 51, 3), 200, np.uint8)]) as tall, serving() as client:
+        assert (client.get("/healthz").status_code, client.streams()) == (200, {})
+        for name, url, size, level in [("a", camera.url, (64, 48), 100), ("b", tall.url, (51, 90), 200)]:
+            client.add(name, url)
+            assert client.delivers(name)["state"] == "running"
+            picture = Image.open(io.BytesIO(client.get(f"/api/streams/{name}/snapshot.jpg").content))
+            assert (picture.size, abs(picture.getpixel((40, 40))[0] - level) < 4) == (size, True)
+        counts = client.delete("/api/streams/a").json()["counts"]
+        assert counts["read"] == counts["delivered"] + sum(counts["dropped"].values()) >= 3
+        assert (list(client.streams()), client.delete("/api/streams/a").status_code) == (["b"], 404)
+        figures = metrics_of(client)
+        assert (
+            figures["partita_frames_read_total", "b"] >= figures["partita_frames_delivered_total", "b"] >= 3
+        )
+        assert figures["partita_device_up", "cpu"] == figures["partita_stream_state", "b", "running"] == 1
+        assert figures["partita_frame_age_seconds_sum", "b"] > 0
+    until(lambda: not [x for x in set(threading.enumerate()) - threads if "partita" in x.name])
+
+
+def test_a_camera_that_is_down_is_shown_so_and_comes_back(camera, caplog):
+    with HttpCamera() as shaky, dead_camera() as dead, serving(inputs=[dead]) as client:
+        client.add("good", camera.url)
+        client.add("shaky", shaky.url)
+        assert "refused" in client.when("stream0", lambda x: x["state"] == "down")["problem"]
+        client.delivers("shaky")
+        shaky.is_down = True
+        client.when("shaky", lambda x: x["state"] == "down")
+        client.delivers("good")
+        shaky.is_down = False
+        client.when("shaky", lambda x: (x["state"], x["reconnections"]) == ("running", 1))
+        said = [client.get(path).text for path in ("/", "/metrics", "/api/streams", "/api/status")]
+    assert "***@127.0.0.1" in caplog.text
+    assert PASSWORD not in "".join(said) + caplog.text
+
+
+def test_a_stream_whose_decoder_raises_is_read_again_and_keeps_its_counts(camera):
+    calls = []
+
+    def decode(outputs, view):
+        calls.append(1)
+        return {"ratio": 1 / (len(calls) - 3)}
+
+    with serving(settings=Settings(task=decode)) as client:
+        client.add("a", camera.url)
+        stream = client.when(
+            "a", lambda x: x["state"] == "running" and x["counts"]["failed"] and x["problem"]
+        )
+        assert ("ZeroDivisionError" in stream["problem"], stream["counts"]["failed"]) == (
+            True,
+            {"postprocess": 1},
+        )
+        client.delivers("a")
+
+
+def test_a_file_ends_and_stays_listed(tmp_path):
+    with serving(inputs=[write_clip(tmp_path / "a.mp4", grey_ramp(9))]) as client:
+        assert client.when("stream0", lambda x: x["state"] == "ended")["counts"]["delivered"] == 9
+        assert client.get("/api/streams/stream0/events").text == ""
+        assert client.delete("/api/streams/stream0").status_code == 200
+
+
+def test_events_carry_the_name_and_the_time_and_nothing_is_drawn_for_them(camera, monkeypatch):
+    drawn, picture = [], Rendering.picture
+    monkeypatch.setattr(Rendering, "picture", lambda self: drawn.append(1) or picture(self))
+    with serving() as client:
+        client.add("door", camera.url)
+        with client.stream("GET", "/api/streams/door/events") as reply:
+            lines = (line for line in reply.iter_lines() if line.startswith("data: "))
+            record = json.loads(next(lines).removeprefix("data: "))
+            assert record["name"] == "door"
+            assert abs((datetime.now(UTC) - datetime.fromisoformat(record["utc"])).total_seconds()) < 60
+            client.delivers("door")
+            assert not drawn
+            assert client.get("/api/streams/door/snapshot.jpg").status_code == 200 and drawn
+            client.delete("/api/streams/door")
+            assert list(lines)  # and the reply ends
+
+
+def test_a_client_that_stalls_holds_up_no_one(monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    monkeypatch.setattr(watching, "MOST_WATCHERS", 2)
+    with HttpCamera([noise]) as noisy, socket.socket() as stalled, serving() as client:
+        client.add("a", noisy.url)
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        stalled.connect(("127.0.0.1", client.base_url.port))
+        stalled.sendall(b"GET /api/streams/a/live.mjpg HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        with client.stream("GET", "/api/streams/a/live.mjpg") as reply:
+            assert client.get("/api/streams/a/events").status_code == 429
+            got, parts = b"", reply.iter_bytes()
+            while got.count(b"--frame\r\n") < 20:  # far more than the stalled one's buffers hold
+                got += next(parts)
+        assert Image.open(io.BytesIO(got.partition(b"\r\n\r\n")[2])).size == (320, 240)
+
+        def has_a_seat():
+            with client.stream("GET", "/api/streams/a/events") as reply:
+                return reply.status_code == 200
+
+        until(has_a_seat)
+
+
+def test_connections_are_limited_and_idle_ones_closed(monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(server, "_REQUEST_S", 1.0)
+    with serving() as client:
+        address = ("127.0.0.1", client.base_url.port)
+        with socket.create_connection(address, 60) as idle, socket.create_connection(address, 60) as more:
+            assert (more.recv(12), idle.recv(1)) == (b"HTTP/1.1 503", b"")
+        assert client.get("/healthz").status_code == 200
+
+
+def test_the_state_is_private_and_brings_cameras_back(camera, tmp_path):
+    state = tmp_path / "state.json"
+    with serving(state=state) as client:
+        for name in "abc":
+            client.add(name, camera.url)
+        client.delete("/api/streams/b")
+    assert (state.stat().st_mode & 0o777, json.loads(state.read_text())["version"]) == (0o600, 1)
+    with serving(state=state, cameras=read_state(state)) as client:
+        assert list(client.streams()) == ["a", "c"]
+        client.delivers("c")
+        state.unlink()
+        state.mkdir()
+        assert client.post("/api/streams", json={"name": "d", "url": camera.url}).status_code == 507
+        assert list(client.streams()) == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"version": 2}', "Upgrade"),
+        ("[1, 2", "not a state file"),
+        ('{"version": 1, "streams": [{"name": "a", "url": "file:///clip.mp4"}]}', "starts with rtsp://"),
+        ('{"version": 1, "streams": [{"name": "..", "url": "rtsp://127.0.0.1/a"}]}', "name has 1 to 64"),
+    ],
+)
+def test_a_state_file_that_cannot_be_used(tmp_path, content, cause):
+    (tmp_path / "state.json").write_text(content)
+    with pytest.raises(partita.PartitaError, match=cause):
+        read_state(tmp_path / "state.json")

@@ -1,0 +1,144 @@
+"""The service on loopback, in this process or as the command, and cameras for it."""
+
+import contextlib
+import http.server
+import io
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+
+import httpx
+import numpy as np
+from PIL import Image
+
+import partita
+from partita.service import server
+from partita.service.streams import Keeping
+from tests.support import levels
+from tests.support.command import COMMAND
+
+PATIENCE_S = 60
+PASSWORD = "hunter2"
+
+
+def until(condition):
+    """Its first answer that is true."""
+    end_s = time.monotonic() + PATIENCE_S
+    while not (answer := condition()):
+        assert time.monotonic() < end_s, "it never came true"
+        time.sleep(0.02)
+    return answer
+
+
+class Client(httpx.Client):
+    def __init__(self, address, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        super().__init__(base_url=address, headers=headers, timeout=PATIENCE_S, trust_env=False)
+
+    def add(self, name, url):
+        reply = self.post("/api/streams", json={"name": name, "url": url})
+        assert reply.status_code == 201, reply.text
+
+    def streams(self):
+        return {stream["name"]: stream for stream in self.get("/api/streams").json()}
+
+    def when(self, name, condition):
+        return until(lambda: condition(stream := self.streams()[name]) and stream)
+
+    def delivers(self, name, frames=3):
+        """Wait for that many more."""
+        before = self.streams()[name]["counts"]["delivered"]
+        return self.when(name, lambda stream: stream["counts"]["delivered"] >= before + frames)
+
+
+@contextlib.contextmanager
+def serving(model=None, inputs=(), settings=levels.AS_IS, token=None, cameras=(), **keeping):
+    model = model or partita.partition(partita.load(levels.MODEL), ["cpu"])
+    run = partita.video.stream(model, list(inputs), settings, keep_open=True, on_stream_failure="continue")
+    ready = threading.Event()
+    with server.bound("127.0.0.1", 0, has_token=False) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        arguments = (run, listener, Keeping(**keeping), cameras, token, ready.set)
+        thread = threading.Thread(target=server.serve, args=arguments)
+        thread.start()
+        try:
+            assert ready.wait(PATIENCE_S)
+            with Client(address, token) as client:
+                yield client
+        finally:
+            run.close()
+            thread.join()
+
+
+@contextlib.contextmanager
+def serve_command(*arguments, token=None, cwd=None):
+    """Gives the process and a client. `process.said` is what it has written to stderr so far."""
+    command = [*COMMAND, "serve", *map(str, arguments), "--port", "0"]
+    env = os.environ | {"PARTITA_TOKEN": token or ""}
+    with subprocess.Popen(command, cwd=cwd, env=env, stderr=subprocess.PIPE, text=True) as process:
+        process.said = []
+        reader = threading.Thread(target=lambda: [process.said.append(line) for line in process.stderr])
+        reader.start()
+
+        def address():
+            assert reader.is_alive(), "".join(process.said)
+            return re.search(r"Serving on (\S+)/", "".join(process.said))
+
+        try:
+            with Client(until(address)[1], token) as client:
+                yield process, client
+        finally:
+            process.kill()
+            reader.join()
+
+
+@contextlib.contextmanager
+def dead_camera():
+    """The URL of a port that is held, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"rtsp://admin:{PASSWORD}@127.0.0.1:{held.getsockname()[1]}/main"
+
+
+def jpeg_of(picture):
+    Image.fromarray(picture).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+    return jpeg.getvalue()
+
+
+class HttpCamera(http.server.ThreadingHTTPServer):
+    """Sends its pictures round and round as motion JPEG, unless it `is_down`."""
+
+    def __init__(self, pictures=None, fps=25):
+        super().__init__(("127.0.0.1", 0), _MotionJpeg)
+        self.jpegs = [jpeg_of(x) for x in pictures or [np.full((48, 64, 3), 100, np.uint8)]]
+        self.fps, self.is_down = fps, False
+        self.url = f"http://admin:{PASSWORD}@127.0.0.1:{self.server_port}/video.mjpg"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,)).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.is_down = True
+        self.shutdown()
+        self.server_close()
+
+
+class _MotionJpeg(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        camera, index = self.server, 0
+        with contextlib.suppress(OSError):
+            self.send_response(503 if camera.is_down else 200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            while not camera.is_down:
+                jpeg, index = camera.jpegs[index % len(camera.jpegs)], index + 1
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+                self.wfile.write(head.encode() + jpeg + b"\r\n")
+                time.sleep(1 / camera.fps)
+
+    def log_message(self, *arguments):
+        pass
