@@ -53,7 +53,7 @@ def clip_with_a_tone(path, codec, rate=44_100):
         ("b.ts", "mp2", 44_100),
         ("a.mkv", "libopus", 48_000),
         ("b.mkv", "flac", 44_100),
-        ("c.mkv", "pcm_mulaw", 8000),
+        ("c.avi", "pcm_mulaw", 8000),
         ("a.mov", "pcm_s16le", 44_100),
         ("a.avi", "libmp3lame", 44_100),
     ],

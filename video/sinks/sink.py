@@ -17,7 +17,7 @@ from partita.scheduler.supervision import back_off
 from partita.support.errors import PartitaError, VideoError
 from partita.support.json_values import finite
 from partita.video.pipeline.job import Result
-from partita.video.sinks.draw import annotate
+from partita.video.sinks.overlay import picture_of
 from partita.video.tasks.task import Record
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 5.0
@@ -39,7 +39,7 @@ class Rendering:
         with self._lock:
             if self._picture is None:
                 try:
-                    self._picture = annotate(frame.rgb, self.result.record)
+                    self._picture = picture_of(self.result)
                 except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder
                     raise VideoError(
                         f"The record of frame {frame.index} cannot be drawn: {error!r}."
