@@ -65,7 +65,10 @@ def main() -> int:
         write_clip(Scene(0), short, CLIP_FRAMES)
         repeat(short, long, round(MOST_FPS * (options.seconds + 2 * WARM_UP_S) / STREAMS / CLIP_FRAMES))
         clips = [long] * STREAMS
-        rounds = [(run_fps(clips, options.seconds), serve_fps(clips, options.seconds)) for _ in range(options.rounds)]
+        rounds = [
+            (run_fps(clips, options.seconds), serve_fps(clips, options.seconds))
+            for _ in range(options.rounds)
+        ]
     for run, serve in rounds:
         print(f"run {run:7.1f}   serve {serve:7.1f} frames/s   {serve / run:.3f}")
     ratio = statistics.median(serve / run for run, serve in rounds)

@@ -130,7 +130,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, rtsp_server() as url:
         recordings = Path(folder, "recordings")
         flags = ["--record", recordings, "--record-length", FILE_S, "--record-max-age", KEPT_S]
-        with serve_command(tiny_model(Path(folder)), *flags, "--state", f"{folder}/state") as (process, client):
+        with serve_command(tiny_model(Path(folder)), *flags, "--state", f"{folder}/state") as (
+            process,
+            client,
+        ):
             site, usages = Site(client, url, options.fps, recordings), []
             for _ in range(options.cameras):
                 site.add()
