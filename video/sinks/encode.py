@@ -10,7 +10,8 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from partita.graph.ir import Array
-from partita.video.sinks.sound import Sound
+from partita.video.sinks.sound import SoundTrack
+from partita.video.sources.video import Sound
 
 OPTIONS = {"preset": "veryfast", "crf": "20"}
 _TICK_S = Fraction(1, 90_000)
@@ -23,7 +24,7 @@ _log = logging.getLogger("partita")
 class Encoder:
     """The first frame sets the size, and later ones are scaled to it. It closes the container.
 
-    A `live` video starts at time 0, and holds no frame back. `sound_of` is a file whose sound is kept.
+    A `live` video starts at time 0, and holds no frame back.
     With `threads` at 0, the encoder chooses how many it takes.
     """
 
@@ -33,7 +34,7 @@ class Encoder:
         fps: float,
         *,
         live: bool = False,
-        sound_of: Path | None = None,
+        sound: Sound | None = None,
         threads: int = 0,
     ) -> None:
         self._container = (
@@ -48,7 +49,7 @@ class Encoder:
         # With reordered frames, an MP4 of uneven timestamps gets a wrong duration and loses its last ones.
         codec.max_b_frames = 0
         codec.thread_type, codec.thread_count = "SLICE" if live else "FRAME", threads
-        self._sound = Sound.of(sound_of, self._container) if sound_of else None
+        self._sound = SoundTrack.of(sound, self._container) if sound else None
         self._reformatter = VideoReformatter()  # it keeps its tables from frame to frame
         self._live, self._frame_ticks = live, round(1 / rate / _TICK_S)
         self._last_tick: int | None = None

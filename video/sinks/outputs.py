@@ -21,7 +21,7 @@ from partita.video.sinks.outlet import Outlet
 from partita.video.sinks.records import growing_lines, piped_lines, whole_arrays, whole_lines
 from partita.video.sinks.sink import Rendering, Resuming, Sink
 from partita.video.sinks.videos import growing_video, published_video, rtsp_host, whole_video
-from partita.video.sources.urls import as_path, is_stream, without_secrets
+from partita.video.sources.urls import is_stream, without_secrets
 
 STDOUT = Path("-")
 ROOM = 8
@@ -183,14 +183,12 @@ class Outputs:
             if path.suffix.lower() == ".npz":
                 return whole_arrays(path)
             return growing_lines(path) if live else whole_lines(path)
-        source, fps = job.sources[place.stream or 0], job.rates[place.stream or 0]
+        sound, fps = job.sounds[place.stream or 0], job.rates[place.stream or 0]
         if (url := place.url) is None:
             if live:
                 return growing_video(path, fps)
-            files = [as_path(source)] if isinstance(source, str) else source.files
-            sound_of = files[0] if len(files) == 1 and files[0].is_file() else None
             cores, streams = usable_cores(), len(job.sources)
-            return whole_video(path, fps, sound_of, threads=max(1, cores // streams) if streams > 1 else 0)
+            return whole_video(path, fps, sound, threads=max(1, cores // streams) if streams > 1 else 0)
         if not live:
             return published_video(url, fps, paced=True)
         self._publishers[place] = Resuming("Publishing", lambda _: published_video(url, fps, paced=False))

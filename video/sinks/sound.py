@@ -4,13 +4,13 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, Self
 
 import av
 from av.container import InputContainer, OutputContainer
 
 from partita.video.sources.clip import open_container
+from partita.video.sources.video import Sound
 
 _COPIED = ("aac", "mp3", "ac3", "eac3", "opus", "alac", "flac")  # what MP4 holds. The rest becomes AAC
 _AAC_RATE = 48_000
@@ -18,11 +18,11 @@ _JUMP_S = 0.25  # a longer step back is a clock that began again
 _log = logging.getLogger("partita")
 
 
-class Sound:
-    """A file's first sound track, on the clock that its frames' times are on. It ends with the pictures."""
+class SoundTrack:
+    """A file's sound, on the clock that its frames' times are on. It ends with the pictures."""
 
-    def __init__(self, source: InputContainer, target: OutputContainer) -> None:
-        self._source, self._target, self._track = source, target, source.streams.audio[0]
+    def __init__(self, source: InputContainer, track: av.AudioStream, target: OutputContainer) -> None:
+        self._source, self._target, self._track = source, target, track
         if self._track.codec_context.codec.canonical_name in _COPIED:
             self._stream = target.add_stream_from_template(self._track)
             self._packets = self._copied()
@@ -35,17 +35,16 @@ class Sound:
         self._end_s = self._shift_s = Fraction(0)
 
     @classmethod
-    def of(cls, path: Path, target: OutputContainer) -> Self | None:
-        """None for a file without sound, or one that FFmpeg does not read, such as an array."""
-        try:
-            source = open_container(str(path.absolute()))
-        except av.FFmpegError:
-            return None
-        if tracks := source.streams.audio:
-            if tracks[0].codec_context is not None and tracks[0].sample_rate:
-                return cls(source, target)
-            _log.warning("The sound of %s cannot be decoded, so the video has none.", path)
-        source.close()
+    def of(cls, sound: Sound, target: OutputContainer) -> Self | None:
+        """None, with a warning, if the sound cannot be read."""
+        with contextlib.suppress(av.FFmpegError), contextlib.ExitStack() as stack:
+            source = stack.enter_context(open_container(str(sound.path.absolute())))
+            for track in source.streams.audio:
+                if track.index == sound.stream and track.codec_context is not None and track.sample_rate:
+                    made = cls(source, track, target)
+                    stack.pop_all()
+                    return made
+        _log.warning("The sound of %s cannot be read, so its video has none.", sound.path)
         return None
 
     def copy_until(self, time_s: float) -> None:

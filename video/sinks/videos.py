@@ -15,6 +15,7 @@ from partita.video.sinks.encode import Encoder
 from partita.video.sinks.growing import GrowingFile
 from partita.video.sinks.sink import Rendering, Write
 from partita.video.sources.urls import without_secrets
+from partita.video.sources.video import Sound
 
 _FRAGMENTED = {
     "movflags": "empty_moov+default_base_moof+skip_trailer",
@@ -25,11 +26,11 @@ _RTSP_PORT, _RTSP_TIMEOUT_S = 554, 3
 
 
 @contextlib.contextmanager
-def whole_video(path: Path, fps: float, sound_of: Path | None, threads: int) -> Iterator[Write]:
+def whole_video(path: Path, fps: float, sound: Sound | None, threads: int) -> Iterator[Write]:
     with (
         written_whole(path) as scratch,
         writing(path),
-        contextlib.closing(Encoder(scratch, fps, sound_of=sound_of, threads=threads)) as encoder,
+        contextlib.closing(Encoder(scratch, fps, sound=sound, threads=threads)) as encoder,
     ):
         yield lambda rendering: encoder.write(rendering.picture(), rendering.result.frame.time)
 
