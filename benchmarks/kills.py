@@ -94,9 +94,7 @@ def main() -> int:
             whole = list(filter(None, pool.map(trial, range(options.kills))))
     print(f"{len(whole)} of {options.kills} kills left only files that play or parse.")
     for name, found_s in zip((".mp4", ".jsonl"), zip(*whole, strict=True), strict=False):
-        print(
-            f"{name:7} lacks {statistics.median(found_s):.2f} s as a median, {max(found_s):.2f} s at most"
-        )
+        print(f"{name:7} lacks {statistics.median(found_s):.2f} s as a median, {max(found_s):.2f} s at most")
     return int(len(whole) < options.kills or max(map(max, whole)) > TARGET_S)
 
 

@@ -1,6 +1,7 @@
 """The routes."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from urllib.parse import parse_qs
 
@@ -11,7 +12,6 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from partita.graph.partition.plan import Plan
 from partita.scheduler.lanes import Lane
 from partita.scheduler.supervision import open_lane, result_of, wait
 from partita.service.cameras import Refusal, parse_camera
@@ -22,6 +22,7 @@ from partita.service.status import Status
 from partita.service.streams import Streams
 from partita.service.watching import Audience
 from partita.support.errors import PartitaError
+from partita.viewer.planned import Planned
 
 _BODY_S = 10.0
 _FINISHING_S = 30.0
@@ -31,11 +32,18 @@ class Api:
     """`chores` is the lane for what may block, such as saving the state."""
 
     def __init__(
-        self, streams: Streams, status: Status, audience: Audience, chores: Lane, token: Token | None
+        self,
+        streams: Streams,
+        status: Status,
+        audience: Audience,
+        chores: Lane,
+        token: Token | None,
+        planned: Planned,
     ) -> None:
         self._streams, self._status, self._audience = streams, status, audience
         self._chores, self._token, self._metrics = chores, token, Metrics(streams, status)
-        self._plan_pages: dict[str, tuple[Plan, Response]] = {}
+        self._planned = planned
+        self._plan_page: Response | None = None
         self._drawing_plan = anyio.Lock()
 
     def app(self) -> ASGIApp:
@@ -73,19 +81,19 @@ class Api:
         return reply
 
     async def _plan(self, request: Request) -> Response:
-        engines = self._streams.run.engines
-        if (step := request.query_params.get("step", next(iter(engines)))) not in engines:
-            raise Refusal(404, "No step of that name has a model.")
+        """Drawn again only after a plan has changed, as when a device is taken out."""
         async with self._drawing_plan:
-            plan, drawn = engines[step].plan, self._plan_pages.get(step)
-            if drawn is None or drawn[0] is not plan:
+            plans = {step: engine.plan for step, engine in self._streams.run.engines.items()}
+            if self._plan_page is None or any(
+                x is not self._planned.plans[step] for step, x in plans.items()
+            ):
+                planned = replace(self._planned, plans=plans)
                 async with open_lane("plan page") as lane:
-                    page = lane.call(partial(plan_page, plan))
-                    await wait(page)
+                    await wait(page := lane.call(partial(plan_page, planned)))
                 if isinstance(error := page.exception(), PartitaError):
                     raise Refusal(501, str(error))
-                drawn = self._plan_pages[step] = plan, page.result()
-        return drawn[1]
+                self._planned, self._plan_page = planned, page.result()
+            return self._plan_page
 
     async def _health(self, request: Request) -> Response:
         return PlainTextResponse("ok\n")
@@ -95,8 +103,7 @@ class Api:
 
     async def _overview(self, request: Request) -> Response:
         streams = [self._status.of(channel) for channel in self._streams.channels]
-        steps = list(self._streams.run.engines)
-        return _json({"streams": streams, "devices": self._status.devices(), "steps": steps})
+        return _json({"streams": streams, "devices": self._status.devices()})
 
     async def _list(self, request: Request) -> Response:
         return _json([self._status.of(channel) for channel in self._streams.channels])

@@ -2,15 +2,13 @@
 
 import base64
 import hashlib
-import tempfile
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 
 from starlette.responses import HTMLResponse
 
-from partita.graph.partition.plan import Plan
-from partita.viewer.formats import view
+from partita.viewer.html_page import html_page
+from partita.viewer.planned import Planned
 
 _CLOSED = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 
@@ -23,11 +21,9 @@ def login_page(was_wrong: bool) -> HTMLResponse:
     return _page(_part("login.html").replace("{{problem}}", "That is not the token." * was_wrong), 401)
 
 
-def plan_page(plan: Plan) -> HTMLResponse:
-    with tempfile.TemporaryDirectory() as folder:
-        view(plan, path := Path(folder, "plan.html"))
-        policy = f"{_CLOSED}; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
-        return HTMLResponse(path.read_bytes(), headers={"Content-Security-Policy": policy})
+def plan_page(planned: Planned) -> HTMLResponse:
+    """It takes seconds. The viewer's page states its own policy."""
+    return HTMLResponse(html_page(planned), headers={"Content-Security-Policy": "frame-ancestors 'none'"})
 
 
 def _page(html: str, status: int) -> HTMLResponse:

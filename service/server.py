@@ -25,6 +25,7 @@ from partita.service.watching import Audience
 from partita.support.errors import PartitaError
 from partita.video.pipeline.local import LocalRun
 from partita.video.sinks.interrupts import Interrupts
+from partita.viewer.planned import Planned
 
 MOST_CONNECTIONS = 256
 _REQUEST_S = 10.0  # for a connection to send a request's head
@@ -62,6 +63,7 @@ def bound(host: str, port: int, *, has_token: bool) -> Iterator[socket.socket]:
 
 def serve(
     run: LocalRun,
+    planned: Planned,
     listener: socket.socket,
     keeping: Keeping,
     cameras: Sequence[Camera] = (),
@@ -72,7 +74,7 @@ def serve(
     with Interrupts() as interrupts, contextlib.closing(Supervisor()) as supervisor, run:
         streams = Streams(run, supervisor, keeping)
         token = Token(secret, listener.getsockname()[1]) if secret else None
-        http = _Http(streams, listener, token, on_ready)
+        http = _Http(streams, planned, listener, token, on_ready)
         task = supervisor.start(http.run)
         if keeping.archive and min(keeping.archive.max_age_s, keeping.archive.max_nbytes) < math.inf:
             supervisor.start(partial(_prune, keeping.archive))
@@ -92,9 +94,15 @@ def serve(
 
 class _Http:
     def __init__(
-        self, streams: Streams, listener: socket.socket, token: Token | None, on_ready: Callable[[], object]
+        self,
+        streams: Streams,
+        planned: Planned,
+        listener: socket.socket,
+        token: Token | None,
+        on_ready: Callable[[], object],
     ) -> None:
         self._streams, self._listener, self._token, self._on_ready = streams, listener, token, on_ready
+        self._planned = planned
         self._server: uvicorn.Server | None = None
         self._is_stopping = False
 
@@ -120,7 +128,7 @@ class _Http:
         status = Status(self._streams)
         logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)  # it would log what clients send
         config = uvicorn.Config(
-            Api(self._streams, status, audience, chores, self._token).app(),
+            Api(self._streams, status, audience, chores, self._token, self._planned).app(),
             http=_Connection,
             ws="none",
             lifespan="off",

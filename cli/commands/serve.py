@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -98,7 +99,7 @@ def serve(
     """Run on cameras for weeks, with a live page, an HTTP API, metrics and recordings."""
     if not all(map(find_spec, ("starlette", "uvicorn", "prometheus_client"))):
         raise PartitaError("The service needs its extra: pip install 'partita[serve]'")
-    from partita.cli.options.job import open_job, plan_job
+    from partita.cli.options.job import open_job, plan_job, planned
     from partita.service import server
     from partita.service.cameras import read_state
     from partita.video.pipeline.local import LocalRun
@@ -113,8 +114,9 @@ def serve(
         job.given_names[: len(names)] = names
         address, port = listener.getsockname()[:2]
         page = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
-        run = LocalRun.of(job, plan_job(options, job))
-        server.serve(run, listener, keeping, cameras, secret, lambda: say(f"Serving on {page}", "bold"))
+        run = LocalRun.of(job, plans := plan_job(options, job))
+        ready = partial(say, f"Serving on {page}", "bold")
+        server.serve(run, planned(plans, job), listener, keeping, cameras, secret, ready)
     say("Stopped.")
 
 

@@ -93,21 +93,13 @@ function showDevice(device, place) {
   item.querySelector(".bar span").style.width = share;
 }
 
-function planLink(step) {
-  const link = document.createElement("a");
-  link.href = step ? `plan?step=${encodeURIComponent(step)}` : "plan";
-  link.textContent = step ? `Plan of ${step}` : "View the plan";
-  return link;
-}
-
 async function refresh() {
   try {
-    const { streams, devices, steps } = await (await ask("api/status")).json();
+    const { streams, devices } = await (await ask("api/status")).json();
     const names = new Set(streams.map((stream) => stream.name));
     [...cameras.keys()].filter((name) => !names.has(name)).forEach(dropCamera);
     streams.forEach(showStream);
     devices.forEach(showDevice);
-    if (!byId("plans").children.length) byId("plans").append(...steps.map(planLink));
     const running = streams.filter((stream) => stream.state === "running").length;
     const fps = streams.reduce((sum, stream) => sum + stream.fps, 0);
     setText(byId("summary"), `${running} of ${streams.length} running, ${fps.toFixed(1)} frames/s`);

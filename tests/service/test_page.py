@@ -39,7 +39,7 @@ def test_it_shows_more_cameras_than_a_browser_has_connections(browser):
         last = page.locator("img").last
         expect(last).not_to_have_attribute("src", last.get_attribute("src"))
         expect(page.locator("#devices")).to_contain_text("cpu")
-        page.click("#plans a")
+        page.click("text=View the plan")
         expect(page.locator("svg").first).to_be_visible()
 
 

@@ -17,6 +17,7 @@ from PIL import Image
 import partita
 from partita.service import server
 from partita.service.streams import Keeping
+from partita.viewer.planned import Planned
 from tests.support import levels
 from tests.support.command import COMMAND
 
@@ -61,7 +62,8 @@ def serving(model=None, inputs=(), settings=levels.AS_IS, token=None, cameras=()
     ready = threading.Event()
     with server.bound("127.0.0.1", 0, has_token=False) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        arguments = (run, listener, Keeping(**keeping), cameras, token, ready.set)
+        planned = Planned({step: engine.plan for step, engine in run.engines.items()})
+        arguments = (run, planned, listener, Keeping(**keeping), cameras, token, ready.set)
         thread = threading.Thread(target=server.serve, args=arguments)
         thread.start()
         try:
