@@ -182,7 +182,7 @@ def _moved(fields: Record, old: Sequence[float], new: Sequence[float]) -> Record
     """A copy, with each place where it would be had the box `old` become `new`. Masks stay put."""
 
     def point(x: float, y: float, *rest: float) -> list[float]:
-        across, down = (x - old[0]) / (old[2] - old[0]), (y - old[1]) / (old[3] - old[1])
+        across, down = (x - old[0]) / (old[2] - old[0] or 1), (y - old[1]) / (old[3] - old[1] or 1)
         return [
             round(new[0] + across * (new[2] - new[0]), 1),
             round(new[1] + down * (new[3] - new[1]), 1),
