@@ -1,8 +1,13 @@
 """The sliding window of a 2-D convolution or pooling node, with `auto_pad` resolved."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from partita.graph.ir import Graph, Node
+from partita.support.errors import ModelError
+
+_LENGTHS = {"kernel_shape": 2, "strides": 2, "dilations": 2, "output_padding": 2, "pads": 4}
 
 Pair = tuple[int, int]
 """Height, then width."""
@@ -33,7 +38,9 @@ def window_of(graph: Graph, node: Node) -> Window:
     if node.op.startswith("Global"):
         return Window((source[0], source[1]))
     attrs = node.attrs
-    kh, kw = attrs.get("kernel_shape") or graph.values[node.inputs[1]].dims[2:]
+    kernel = attrs.get("kernel_shape") or graph.values[node.inputs[1]].dims[2:]
+    _check_lengths(node, {**attrs, "kernel_shape": kernel})
+    kh, kw = kernel
     sh, sw = attrs.get("strides", (1, 1))
     dh, dw = attrs.get("dilations", (1, 1))
     bare = Window((kh, kw), (sh, sw), dilations=(dh, dw))
@@ -50,6 +57,16 @@ def window_of(graph: Graph, node: Node) -> Window:
     else:
         top, left, bottom, right = (0, 0, 0, 0) if mode == "VALID" else attrs.get("pads", (0, 0, 0, 0))
     return Window(bare.kernel, bare.strides, (top, left), (bottom, right), bare.dilations)
+
+
+def _check_lengths(node: Node, attrs: Mapping[str, Any]) -> None:
+    """Older versions of onnx let these through."""
+    for name, length in _LENGTHS.items():
+        if name in attrs and len(attrs[name]) != length:
+            raise ModelError(
+                f"Node {node.name!r} ({node.op}) works on a 2-D image, so its {name} needs {length} numbers, "
+                f"not {len(attrs[name])}. Export the model again."
+            )
 
 
 def gives_output(graph: Graph, node: Node, window: Window) -> bool:

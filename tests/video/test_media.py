@@ -79,6 +79,14 @@ def test_scaling_agrees_with_pillows_on_fine_detail(tmp_path, size, colour):
             assert np.abs(scaled.astype(int) - right).mean() < 1.2
 
 
+@pytest.mark.parametrize("colour", [(1, 1), (5, 2)])
+def test_a_large_frame_is_averaged_as_it_shrinks_and_keeps_its_colours(tmp_path, colour):
+    picture = COLOURS.repeat(288, 0).repeat(256, 1)
+    picture[:, ::2] -= 20  # stripes, which sampling would keep
+    [frame] = partita.video.read(write_clip(tmp_path / "a.mp4", [picture], colour=colour))
+    np.testing.assert_allclose(middles(frame.scaled(192, 144)), COLOURS - 10.0, atol=4)
+
+
 @pytest.mark.parametrize("codec", ["libx264", "png"])
 def test_a_scaled_picture_may_be_drawn_on(tmp_path, codec):
     pix_fmt = "rgb24" if codec == "png" else "yuv420p"

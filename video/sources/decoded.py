@@ -42,15 +42,19 @@ class Decoded:
         self.size = (frame.height, width) if self._transposed else (width, frame.height)
 
     def rgb(self, width: int, height: int) -> NDArray[np.uint8]:
-        """A new array, from one pass of swscale by the picture's own colour matrix and range."""
+        """A new array, from swscale, by the picture's own colour matrix and range."""
         frame = self._frame
         if self._transposed:
             width, height = height, width
         flags = None if (width, height) == (frame.width, frame.height) else _SCALING
         with self._lock:
             kind = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+            source = frame
+            if _shrinks_as_yuv(frame, width, height):
+                shrink = _converters.of_kind("yuv", width, height, *kind)
+                source, flags = shrink.reformat(frame, width, height, interpolation="AREA", threads=1), None
             converted = _converters.of_kind(width, height, *kind).reformat(
-                frame, width, height, "rgb24", interpolation=flags, threads=1
+                source, width, height, "rgb24", interpolation=flags, threads=1
             )
             pixels = np.asarray(converted.to_ndarray(), np.uint8)
             if self._transfer in hdr.TRANSFERS:
@@ -59,6 +63,14 @@ class Decoded:
             pixels = pixels.transpose(1, 0, 2)
         pixels = pixels[:: self._steps[0], :: self._steps[1]]
         return np.array(pixels, order="C", copy=True if converted is frame else None)
+
+
+def _shrinks_as_yuv(frame: av.VideoFrame, width: int, height: int) -> bool:
+    """Averaging the planes and converting after takes a third of the time. Colour then has half the detail
+    of brightness, as in any video of that size, which a thumbnail could not afford.
+    """
+    is_plain = frame.format.name in ("yuv420p", "yuvj420p", "nv12") and width % 2 == height % 2 == 0
+    return is_plain and 2 * width <= frame.width and 2 * height <= frame.height and min(width, height) >= 128
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, tuple[int, int]]:
