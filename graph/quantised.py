@@ -1,4 +1,4 @@
-"""Keeping the quantised part of a QDQ model whole.
+"""Keeping whole the quantised part of a QDQ model that is not lifted to float nodes.
 
 DequantizeLinear, an op and QuantizeLinear together stand for one integer kernel. A device that took only the
 op, or a float op between two such units, would round differently. The next QuantizeLinear would then turn
@@ -7,9 +7,20 @@ its small error into a whole step. Two sweeps find these nodes, in time linear i
 
 from collections.abc import Container
 
-from partita.graph.ir import Graph
+from partita.graph.ir import Graph, Node
+from partita.graph.quantisation.calibration import Precision
 
 _REASON = "it is in the quantised part of the model, which stays with its QuantizeLinear and DequantizeLinear"
+
+
+def own_precision(graph: Graph, node: Node) -> Precision:
+    """That which the model itself gives a node."""
+    makers = (graph.producers.get(name) for name in node.reads)
+    if any(other and other.op.endswith(("QuantizeLinear", "DequantizeLinear")) for other in (node, *makers)):
+        return "int8"
+    if node.op.startswith("QLinear") or node.op in ("ConvInteger", "MatMulInteger", "QGemm"):
+        return "int8"
+    return "fp16" if any(str(graph.values[name].dtype) == "float16" for name in node.writes) else "fp32"
 
 
 def quantised_refusals(graph: Graph, refused: Container[str]) -> dict[str, str]:

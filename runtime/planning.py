@@ -1,6 +1,7 @@
 """From what a user asks for to a plan."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -17,11 +18,18 @@ from partita.graph.partition.planner import best_plan, gather_offers, make_plan,
 from partita.graph.partition.request import Host, Objective, Request, resolve_pins
 from partita.graph.partition.segment import HOST
 from partita.graph.passes.bind_shapes import bind_shapes
+from partita.graph.quantisation.calibration import Precision
+from partita.graph.quantisation.lifting import lift
 from partita.runtime.accuracy.budget import hold_budget
+from partita.runtime.accuracy.precisions import best_calibration, fastest_within
 from partita.runtime.accuracy.probing import fitted_samples
+from partita.runtime.accuracy.samples import study
 from partita.support.collector import collector_paused
 from partita.support.cores import usable_cores
-from partita.support.errors import DeviceError, ModelError, PlanError, suggestion
+from partita.support.errors import DeviceError, ModelError, PlanError, listing, suggestion
+
+_SPELLINGS: Mapping[str, Precision] = {"f32": "fp32", "f16": "fp16", **{x: x for x in get_args(Precision)}}
+_log = logging.getLogger("partita")
 
 
 def _draw_svg(plan: Plan) -> str | None:
@@ -45,6 +53,8 @@ def partition(
     samples: Iterable[Mapping[str, Array]] | None = None,
     frame_s: float = 0.0,
     rewrites: bool = True,
+    precision: str | None = None,
+    background_s: Mapping[str, float] | None = None,
 ) -> Plan:
     """Decide where each node of `graph` runs.
 
@@ -55,6 +65,9 @@ def partition(
     With `min_cosine`, nodes move to more precise devices until every output meets it on all the `samples`.
     `frame_s` is the host's time to make each batch, which a CPU segment has to share the cores with.
     Without `rewrites`, real devices get the nodes as they are, and not faster forms that round otherwise.
+    `precision` is "auto" for the fastest mix that holds `min_cosine` on samples that are held out. Or it is
+    "int8", "bf16", "fp16" or "fp32", for that one wherever it is offered. int8 is calibrated on `samples`.
+    `background_s` is other work for each batch of this plan, by device name and "host".
 
     A batch size that the model leaves open is planned as 1. Where other sizes are open, the plan is
     provisional. Either way, the engine plans again for the shapes that really come.
@@ -78,16 +91,74 @@ def partition(
     request = replace(
         request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host, rewrites=rewrites
     )
-    if min_cosine is None and samples is None:
-        plan = tuned_plan(request, graph)
-    elif samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1):
+    request = replace(request, background_s=dict(background_s or {}))
+    if precision is not None and precision not in (choices := ("auto", *_SPELLINGS)):
+        raise PlanError(
+            f"Unknown precision {precision!r}. Choose from auto, {', '.join(get_args(Precision))}."
+            + suggestion(precision, choices)
+        )
+    has_budget = min_cosine is not None or precision == "auto" or (samples is not None and precision is None)
+    if has_budget and (samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1)):
         raise PlanError("An accuracy budget needs both samples, and a min_cosine of over 0 and at most 1.")
+    if precision or (rewrites and any(device.name != CpuDevice.name for device in request.devices)):
+        request = lifted(request)
+    if precision:
+        plan = _plan_in(_SPELLINGS.get(precision), request, samples, min_cosine and float(min_cosine))
+    elif samples is None or min_cosine is None:
+        plan = tuned_plan(request, request.graph)
     else:
-        graph, batches = fitted_samples(graph, samples)
+        graph, batches = fitted_samples(request.graph, samples)
         plan = hold_budget(tuned_plan(request, graph), batches, float(min_cosine))
     if plan.overrun:
         way_out = "lower the accuracy budget" if plan.budget and plan.budget.moved else "add a faster device"
         raise PlanError(f"{plan.overrun}. Raise the bound, or {way_out}.")
+    return plan
+
+
+def lifted(request: Request) -> Request:
+    """For a model that came quantised or in fp16: its float nodes, each wanted in its own precision."""
+    found = lift(request.graph)
+    if found.graph is request.graph:
+        return request
+    return replace(
+        request,
+        graph=found.graph,
+        pins={node: device for node, device in request.pins.items() if node in found.graph.dag},
+        precisions={device.name: found.precisions for device in request.all_devices},
+        calibration=found.calibration,
+        is_lifted=True,
+    )
+
+
+def _plan_in(
+    precision: Precision | None,
+    request: Request,
+    batches: Iterable[Mapping[str, Array]] | None,
+    min_cosine: float | None,
+) -> Plan:
+    """Without a `precision`, in the fastest mix."""
+    able = [
+        d for d in request.all_devices if precision in d.precisions or (precision is None and d.precisions)
+    ]
+    needs_ranges = precision in (None, "int8") and any("int8" in device.precisions for device in able)
+    needs_ranges &= not request.calibration.own
+    everywhere = dict.fromkeys(request.graph.dag, precision or "fp32")
+    usual = replace(request, precisions={})
+    forced = replace(request, precisions={device.name: everywhere for device in able})
+    if batches is None:
+        if needs_ranges:
+            raise PlanError("int8 needs samples to calibrate on. Give --samples INPUT, or samples=.")
+        plan = tuned_plan(forced, request.graph)
+    else:
+        samples = study(request.graph, batches, calibrate=needs_ranges, hold_out=min_cosine is not None)
+        if min_cosine is not None:
+            plan = fastest_within(tuned_plan(usual, samples.graph), samples, min_cosine, precision)
+        else:
+            calibration = best_calibration(forced, samples) if needs_ranges else request.calibration
+            plan = tuned_plan(replace(forced, calibration=calibration), samples.graph)
+    if precision and precision not in plan.precisions.values() and plan.graph.input_shapes:
+        having = f"{listing(device.name for device in able)} has it" if able else "no listed device has it"
+        _log.warning("No node of the plan is in %s: %s.", precision, having)
     return plan
 
 

@@ -2,18 +2,23 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from partita.devices.hosted.rewrites import REWRITES
+from partita.devices.hosted.timed_device import TimedDevice, raced
 from partita.devices.profile import Profile
-from partita.devices.registry import device_of_profile
+from partita.devices.registry import device_of_profile, open_device
 from partita.graph.ir import Graph
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
-from partita.graph.partition.plan_file import plan_text, read_plan
+from partita.graph.partition.plan_file import SavedPlan, Tuning, plan_text, read_plan
+from partita.graph.partition.planner import best_plan, gather_offers
+from partita.graph.partition.request import Request
 from partita.graph.passes.bind_shapes import bind_shapes
-from partita.runtime.planning import open_request, tuned_plan
+from partita.graph.quantisation.calibration import Calibration
+from partita.runtime.planning import lifted, open_request, tuned_plan
 from partita.support.errors import PlanError, listing
 from partita.support.files import refuse_overwriting, write_whole
 
@@ -21,7 +26,7 @@ _log = logging.getLogger("partita")
 
 
 def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
-    """Write where each node runs. The file includes the profile of each device that has one."""
+    """Write where each node runs and in what precision. The file includes ranges and profiles."""
     if not isinstance(plan, Plan):
         raise PlanError(
             f"save_plan takes the plan that partita.partition returns, not {type(plan).__name__}."
@@ -32,7 +37,8 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
         for device in plan.request.devices
         if isinstance(profile := getattr(device, "profile", None), Profile)
     }
-    write_whole(Path(path), plan_text(plan, profiles))
+    tuning = {d.name: Tuning(d.lanes, d.rewrites) for d in plan.request.devices if isinstance(d, TimedDevice)}
+    write_whole(Path(path), plan_text(plan, profiles, tuning))
 
 
 def load_plan(
@@ -41,11 +47,15 @@ def load_plan(
     """The saved plan, if it was made for this model. Its nodes count as pinned, and its shapes as fixed.
 
     The file knows devices by name. `devices` stand for those of the same name, as a `PacedDevice` must.
+    One that the file does not name takes the place of one that it can stand for, as `bm:0` that of `bm:emu`.
     `rewrites` is as for `partition`.
     """
     if not isinstance(graph, Graph):
         raise PlanError(f"load_plan takes the graph that partita.load returns, not {type(graph).__name__}.")
-    saved, given = read_plan(Path(path)), {d.name: d for d in devices if isinstance(d, Device)}
+    saved = read_plan(Path(path))
+    opened = (d if isinstance(d, Device) else open_device(d) for d in devices if d not in saved.devices)
+    given = {device.name: device for device in opened}
+    saved = saved.on(_replacements(saved, given.values()))
     saved.check_model(graph)
     graph = graph if graph.input_shapes else bind_shapes(graph, saved.shapes)
     wanted = [
@@ -54,6 +64,8 @@ def load_plan(
         for name, table in saved.devices.items()
     ]
     request = open_request(graph, wanted, saved.fallback, saved.objective)
+    request = lifted(request) if saved.is_lifted else request
+    graph = request.graph
     named = {name for homes in saved.kept.homes.values() for name in homes}
     if unknown := named - {device.name for device in request.all_devices}:
         raise PlanError(f"The plan {path} uses {listing(sorted(unknown))}, which its list of devices lacks.")
@@ -65,13 +77,44 @@ def load_plan(
         kept=saved.kept,
         max_latency_s=saved.max_latency_s,
         rewrites=rewrites,
+        precisions=saved.precisions,
+        calibration=Calibration(saved.ranges) if saved.ranges else request.calibration,
     )
     names = {node.name for node in graph.nodes}
     if missing := sorted(names - pins.keys()):
         raise PlanError(f"The plan {path} has no place for {listing(missing)}. Make it again.")
     if extra := sorted(pins.keys() - names):
         raise PlanError(f"The plan {path} names {listing(extra)}, which the model lacks. Make it again.")
-    plan = tuned_plan(request, graph)
+    plan = _as_tuned(request, saved) if saved.tuning else tuned_plan(request, graph)
+    for device, wanted_there in saved.precisions.items():
+        if lacking := {x for node, x in wanted_there.items() if plan.precisions.get(node, x) != x}:
+            _log.warning(
+                "%s has no %s here, so it uses its usual precision.", device, " or ".join(sorted(lacking))
+            )
     if plan.overrun:
         _log.warning("%s, on this machine.", plan.overrun)
     return plan
+
+
+def _replacements(saved: SavedPlan, given: Collection[Device]) -> dict[str, str]:
+    """New names by old, in the order of both lists."""
+    spare = [device for device in given if device.name not in saved.devices]
+    names = {}
+    for name in (name for name in saved.devices if all(device.name != name for device in given)):
+        if other := next((device for device in spare if device.stands_for(name)), None):
+            names[name] = other.name
+            spare.remove(other)
+    return names
+
+
+def _as_tuned(request: Request, saved: SavedPlan) -> Plan:
+    """With each real device set up as it was when the accuracy was measured, and nothing timed."""
+
+    def restored(device: Device) -> Device:
+        if not isinstance(device, TimedDevice) or (tuning := saved.tuning.get(device.name)) is None:
+            return device
+        rewrites = tuple(name for name in REWRITES if request.rewrites and name in tuning.rewrites)
+        return device.as_saved(tuning.lanes, rewrites, soonest=request.objective == "latency")
+
+    request = replace(request, devices=raced(map(restored, request.devices)))
+    return best_plan(request, request.graph, gather_offers(request, request.graph))

@@ -1,14 +1,19 @@
 """`partita check`."""
 
+import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import partita
 from partita.cli.console import console, say
 from partita.cli.options.model import ModelOptions
+
+if TYPE_CHECKING:
+    from partita.graph.ir import Array
 
 
 def check(
@@ -27,25 +32,36 @@ def check(
 ) -> None:
     """Compare a plan's outputs and layers with fp32."""
     from partita.cli.reports.check import LayerDump, accuracy_json, print_accuracy
+    from partita.support.errors import VideoError
     from partita.support.files import refuse_overwriting
+    from partita.video.agreement import Agreement
     from partita.video.frame_time import frame_s
-    from partita.video.samples import sample_batches, sampling_job
+    from partita.video.samples import batches_of, sample_frames, sampling_job
     from partita.viewer.formats import check_output
 
     if report:
         check_output(report, [".html"])
-    if is_own_sample := options.min_cosine is not None and options.samples is None:
+    if is_own_sample := options.needs_samples and options.samples is None:
         options = replace(options, samples=source)
     job = sampling_job(options.load(), source, options.settings)
     if report:
         refuse_overwriting(report, [*options.files, *job.files])
-    batches = sample_batches(job, frames)
-    plan = options.partition(job.graph, frame_s(job), batches if is_own_sample else None)
-    accuracy = partita.check(plan, batches, on_layers=LayerDump(dump) if dump else None)
+    picked = sample_frames(job, frames)
+    batches, agreement, waiting = list(batches_of(job, picked)), Agreement(), iter(picked)
+
+    def compare(*sides: "Mapping[str, Array]") -> None:
+        for row, frame in zip(range(job.flow.batch), waiting, strict=False):
+            with contextlib.suppress(VideoError):  # outputs that the task cannot read still have a cosine
+                agreement.add(*(job.model.decode(frame, job.model.row_of(side, row)) for side in sides))
+
+    plan = options.partition(
+        job.graph, frame_s(job), batches if is_own_sample and not options.precision else None
+    )
+    accuracy = partita.check(plan, batches, on_layers=LayerDump(dump) if dump else None, on_outputs=compare)
     if as_json:
-        print(accuracy_json(accuracy))
+        print(accuracy_json(accuracy, agreement))
     else:
-        print_accuracy(console(stderr=False), plan, accuracy)
+        print_accuracy(console(stderr=False), plan, accuracy, agreement)
     if dump:
         say(f"Wrote each frame's layers under {dump}")
     if report:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from partita.video import Settings
 
 _SAMPLES = 16
+_SAMPLES_FOR_PRECISION = 33  # odd, so that they are not the frames that `partita check` picks
+_PRECISIONS = ("auto", "int8", "bf16", "fp16", "fp32")
 
 
 class Objective(StrEnum):
@@ -60,12 +62,20 @@ class ModelOptions:
     max_latency: Annotated[
         str | None, typer.Option(metavar="TIME", help="Bound one frame's predicted time, as in 20ms or 0.02.")
     ] = None
+    precision: Annotated[
+        str | None,
+        typer.Option(
+            metavar="|".join(_PRECISIONS),
+            help="auto finds the fastest mix that holds --min-cosine. The others are used wherever offered.",
+        ),
+    ] = None
     min_cosine: Annotated[
         float | None,
-        typer.Option(metavar="C", help="Move nodes to more precise devices until every output reaches this."),
+        typer.Option(metavar="C", help="The accuracy budget: every output's least cosine with fp32."),
     ] = None
     samples: Annotated[
-        str | None, typer.Option(metavar="INPUT", help="What --min-cosine is measured on: 16 frames of it.")
+        str | None,
+        typer.Option(metavar="INPUT", help="The frames that calibrate int8 and test --min-cosine."),
     ] = None
     bmodel_check: Annotated[bool, typer.Option(help="Try each new bmodel once against the CPU.")] = True
     rewrites: Annotated[
@@ -85,6 +95,10 @@ class ModelOptions:
     @property
     def device_names(self) -> list[str]:
         return [name.strip() for name in (self.devices or "").split(",") if name.strip()]
+
+    @property
+    def needs_samples(self) -> bool:
+        return self.min_cosine is not None or self.precision in ("auto", "int8")
 
     @cached_property
     def settings(self) -> "Settings":
@@ -120,9 +134,9 @@ class ModelOptions:
         return graph
 
     def partition(
-        self, graph: "Graph", frame_s: float = 0.0, samples: "list[dict[str, Array]] | None" = None
+        self, graph: "Graph", frame_s: float | None = None, samples: "list[dict[str, Array]] | None" = None
     ) -> "Plan":
-        """`samples` are those of --samples, if they have been read already."""
+        """`samples` are those of --samples, if they have been read already. `frame_s` comes with an input."""
         from partita.cli.reports.plan import budget_summary
         from partita.devices.registry import usual_devices
 
@@ -132,14 +146,21 @@ class ModelOptions:
             from partita.video.samples import sample_batches, sampling_job
 
             job = sampling_job(graph, self.samples, self.settings)
-            graph, samples = job.graph, sample_batches(job, _SAMPLES)
+            graph, samples = (
+                job.graph,
+                sample_batches(job, _SAMPLES_FOR_PRECISION if self.precision else _SAMPLES),
+            )
+        elif frame_s is None and samples is None and not self.shape:
+            from partita.video.model import graph_as_run
+
+            graph = graph_as_run(graph, self.settings)
         plan = partita.partition(
             graph,
             self._opened(self.device_names) if self.devices is not None else usual_devices(self.bmodel_check),
             fallback=self.fallback,
             objective=self.objective.value,
             samples=samples,
-            frame_s=frame_s,
+            frame_s=frame_s or 0.0,
             rewrites=self.rewrites,
             **self._demands(),
         )
@@ -149,12 +170,22 @@ class ModelOptions:
 
     def _demands(self) -> dict[str, Any]:
         """What the search is to hold to, as `partition` takes it."""
-        if self.plan_file and (self.pin or self.max_latency or self.min_cosine is not None):
+        if self.plan_file and (self.pin or self.max_latency or self.precision or self.min_cosine is not None):
             raise typer.BadParameter(
-                "A saved plan is run as it is. Give --pin, --max-latency and --min-cosine when you make it.",
+                "A saved plan is run as it is. "
+                "Give --precision, --pin, --max-latency and --min-cosine when you make it.",
                 param_hint="--plan",
             )
-        if (self.min_cosine is None) != (self.samples is None):
+        if self.precision not in (None, "f16", "f32", *_PRECISIONS):
+            raise typer.BadParameter(
+                f"{self.precision!r} is none of {', '.join(_PRECISIONS)}.", param_hint="--precision"
+            )
+        if self.precision == "auto" and (self.min_cosine is None or self.samples is None):
+            raise typer.BadParameter(
+                "--precision auto needs a budget: add --min-cosine 0.99 --samples INPUT."
+            )
+        only_calibrates = self.precision is not None and self.min_cosine is None
+        if (self.min_cosine is None) != (self.samples is None) and not only_calibrates:
             raise typer.BadParameter("--min-cosine and --samples go together.")
         if self.min_cosine is not None and not 0 < self.min_cosine <= 1:
             raise typer.BadParameter(
@@ -164,6 +195,7 @@ class ModelOptions:
             "pin": _pairs(self.pin, "--pin", "layer4.*=bm:sim"),
             "max_latency_s": None if self.max_latency is None else _seconds(self.max_latency),
             "min_cosine": self.min_cosine,
+            "precision": self.precision,
         }
 
     def _opened(self, names: Iterable[str]) -> list["Device"]:
@@ -174,11 +206,17 @@ class ModelOptions:
     def _saved_plan(self, graph: "Graph", path: Path) -> "Plan":
         from partita.graph.partition.plan_file import read_plan
 
-        named = (name for name, profile in read_plan(path).devices.items() if profile is None)
-        plan = partita.load_plan(path, graph, self._opened(named), rewrites=self.rewrites)
+        saved = read_plan(path).devices
+        others = self._opened(name for name in self.device_names if name not in saved)
+        stays = (
+            name for name in saved if name in self.device_names or not any(d.stands_for(name) for d in others)
+        )
+        named = self._opened(name for name in stays if saved[name] is None)
+        plan = partita.load_plan(path, graph, [*named, *others], rewrites=self.rewrites)
         request = plan.request
         unused = {
-            "--devices": self.devices is not None and self.device_names != [d.name for d in request.devices],
+            "--devices": self.devices is not None
+            and not {*self.device_names} <= {d.name for d in request.all_devices},
             "--objective": self.objective not in (Objective.THROUGHPUT, request.objective),
             "--no-fallback": not self.fallback and request.fallback is not None,
         }

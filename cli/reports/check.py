@@ -2,7 +2,7 @@
 
 import itertools
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,21 +16,32 @@ from partita.runtime.accuracy.check import DRIFT_COSINE, Accuracy, LayerError
 from partita.runtime.accuracy.difference import Difference
 from partita.support.errors import listing
 from partita.support.files import writing, written_whole
+from partita.video.agreement import SAME_BOX_IOU, Agreement
 
 _WORST_NAMED = 3
 
 
-def print_accuracy(console: Console, plan: Plan, accuracy: Accuracy) -> None:
+def print_accuracy(console: Console, plan: Plan, accuracy: Accuracy, agreement: Agreement) -> None:
     console.print(
         f"{plan.graph.name} against fp32: the worst of {count(accuracy.samples, 'frame')}", style="bold"
     )
     columns = ["value", "nodes", "device", ">cosine", ">error", ">own cosine", ">own error"]
-    print_table(console, "Layers", columns, map(_layer, accuracy.layers))
+    print_table(console, "Layers", columns, (_layer(plan, layer) for layer in accuracy.layers))
     outputs = ((name, *_cells(found)) for name, found in accuracy.outputs.items())
     print_table(console, "Outputs", ["output", ">cosine", ">error"], outputs)
     console.print(
         "\nAn error is the largest difference over the largest value. A layer's own is what it adds."
     )
+    for name, times in accuracy.constant.items():
+        counted = (
+            "so these frames prove nothing of it" if times == accuracy.samples else "which are not counted"
+        )
+        console.print(
+            f"{name!r} is constant on {times} of {count(accuracy.samples, 'frame')}, {counted}.",
+            style="yellow",
+        )
+    for line in _in_the_tasks_terms(agreement):
+        console.print(line, style="bold")
     if simulated := [name for name, device in plan.devices.items() if device.simulation]:
         console.print(f"Measured with {' and '.join(simulated)} simulated, and not on hardware.")
     if accuracy.rejected:
@@ -54,9 +65,34 @@ def print_accuracy(console: Console, plan: Plan, accuracy: Accuracy) -> None:
     )
 
 
-def accuracy_json(accuracy: Accuracy) -> str:
+def _in_the_tasks_terms(found: Agreement) -> Iterator[str]:
+    shares = found.shares
+    if found.boxes or found.boxes_added:
+        share = f" ({shares['boxes_found']:.1%})" if found.boxes else ""
+        yield (
+            f"Boxes: {found.boxes_found} of fp32's {found.boxes} are found{share} at an IoU of "
+            f"{SAME_BOX_IOU}, and {found.boxes_added} are added."
+        )
+    if found.top_classes:
+        yield f"The same top class on {found.same_top_classes} of {count(found.top_classes, 'frame')}."
+    if found.texts:
+        yield f"The same text on {found.same_texts} of {count(found.texts, 'frame')}."
+    if "mask_iou" in shares:
+        yield f"The masks' IoU with fp32's is {shares['mask_iou']:.4f}."
+    if found.empty_frames:
+        yield f"fp32 finds nothing in {found.empty_frames} of {count(found.frames, 'frame')}."
+
+
+def accuracy_json(accuracy: Accuracy, agreement: Agreement) -> str:
     drift = accuracy.first_drift
-    return json_text({"version": 1, **asdict(accuracy), "first_drift": drift and drift.nodes[0]})
+    return json_text(
+        {
+            "version": 1,
+            **asdict(accuracy),
+            "first_drift": drift and drift.nodes[0],
+            "agreement": agreement.shares,
+        }
+    )
 
 
 class LayerDump:
@@ -77,8 +113,11 @@ class LayerDump:
                         np.save(member, array.astype(str) if array.dtype == object else array)
 
 
-def _layer(layer: LayerError) -> Sequence[object]:
-    return layer.value, " + ".join(layer.nodes), layer.device, *_cells(layer.total), *_cells(layer.own)
+def _layer(plan: Plan, layer: LayerError) -> Sequence[object]:
+    precision = plan.precisions.get(layer.nodes[0], "fp32")
+    is_as_planned = precision != "fp32" and plan.placement[layer.nodes[0]] == layer.device
+    device = f"{layer.device} {precision}" if is_as_planned else layer.device
+    return layer.value, " + ".join(layer.nodes), device, *_cells(layer.total), *_cells(layer.own)
 
 
 def _cells(found: Difference) -> tuple[str, str]:

@@ -16,6 +16,8 @@ class CpuDevice(TimedDevice):
     hardware_key = "cpu"
     shares_host = True
     any_layout = True
+    precisions = ("int8",)
+    is_verified = False  # it is what the others are tried against
     shares_as_rewritten = False  # as the fallback it is not tuned, and gets what others would have fused
 
     def __init__(self) -> None:

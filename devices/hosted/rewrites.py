@@ -24,6 +24,8 @@ REWRITES: Mapping[str, Callable[[Graph], Graph]] = {
         convolve_in_tiles,  # which leaves no convolution for the others to find
     )
 }
+FP32_ONLY = (slice_wide_blocks.__name__, convolve_in_tiles.__name__)
+"""Those that add up large terms which cancel, and so need the digits."""
 
 
 def rewritten(graph: Graph, names: Iterable[str] = REWRITES) -> Graph:

@@ -8,21 +8,28 @@ import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from partita.devices.hosted.core_budget import CORES
 from partita.devices.hosted.costs import modelled_s, shared_out, timed_part
+from partita.devices.hosted.mixes import PLAIN, USUAL_GAINS, Mix, largest_weight
 from partita.devices.hosted.rewrites import REWRITES, rewritten
 from partita.devices.hosted.timing import Trial, remembered, trial_inputs
-from partita.graph.ir import Array, Graph, Value
+from partita.devices.hosted.verification import Run as Run
+from partita.devices.hosted.verification import verify
+from partita.graph.evaluate import Session
+from partita.graph.ir import Array, Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
+from partita.graph.quantisation.calibration import Calibration, Precision
+from partita.graph.quantisation.fp16 import can_be_fp16, in_fp16
+from partita.graph.quantisation.int8 import Kernels, can_be_int8, in_int8
 from partita.support.cores import usable_cores
-from partita.support.errors import PartitaError
+from partita.support.errors import ModelError, NodesRejected, PartitaError
 
-Run: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
-
+_COARSEST_FIRST = ("int8", "bf16", "fp16", "fp32")
 _SHORTEST_TUNED_S = 1e-3  # below this the scheduler's own time decides, which more lanes do not shorten
 _MOST_LANES = 8
 _ACCELERATOR_LANES = 2  # one batch is copied while the other is computed
@@ -47,16 +54,40 @@ class TimedDevice(Device):
     """Whether its time is shared over the nodes as a rewritten graph's is. Rivals must agree on that."""
     version: str
     """That of the runtime and the hardware. Cached timings hold only as long as it does."""
+    most_lanes = _MOST_LANES
+    widest: Precision = "fp32"
+    """What it computes in when it is asked for fp32."""
+    is_verified = True
+    """Whether each new segment is tried once against the CPU."""
     _rival: "TimedDevice | None" = None
+    _may_time = True
 
     @abstractmethod
     def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
         """Load a graph for so many lanes. The result makes the function that one lane runs it with."""
 
+    def load_mix(self, graph: Graph, lanes: int, mix: Mix) -> Callable[[], Run]:
+        """As `load`, with the device's rewrites, and each node in its precision."""
+        narrow = in_int8(graph, mix.nodes_in("int8"), mix.calibration, self.kernels)
+        return self.load(rewritten(in_fp16(narrow, mix.nodes_in("fp16")), self.rewrites), lanes)
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(give_integers=True, largest_weight=largest_weight() if self.shares_host else 127)
+
+    def offer_at(self, graph: Graph, precision: Precision, calibration: Calibration) -> Offer:
+        def has_it(node: Node) -> bool:
+            if precision == "int8":
+                return can_be_int8(graph, node, calibration, self.kernels)
+            return precision != "fp16" or can_be_fp16(graph, node)
+
+        groups = (group for group in self.offer(graph).groups if has_it(group.nodes[0]))
+        return Offer([Group(x.nodes, x.cost_s / USUAL_GAINS[precision], precision) for x in groups])
+
     def modelled_offer(self, graph: Graph, refusals: Offer) -> Offer:
         """A group for each node that is not refused, at the cost that stands until it is measured."""
         nodes = (node for node in graph.nodes if node.name not in refusals.refusals)
-        groups = [Group((node,), self.lanes * modelled_s(graph, node)) for node in nodes]
+        groups = [Group((node,), self.lanes * modelled_s(graph, node), self.widest) for node in nodes]
         return Offer(groups, refusals.refusals, refusals.undecided)
 
     def measure(self, graph: Graph, offer: Offer) -> Offer:
@@ -65,8 +96,17 @@ class TimedDevice(Device):
         cost_s = shared_out(total_s, part, self.shares_as_rewritten) if total_s < math.inf else None
         if cost_s is None:
             return offer
-        groups = [Group(group.nodes, cost_s(graph, group.nodes[0])) for group in offer.groups]
-        return Offer(groups, offer.refusals, offer.undecided, measured=True)
+        groups = [replace(group, cost_s=cost_s(graph, group.nodes[0])) for group in offer.groups]
+        if (mix := Mix.of(groups, offer.calibration, self.widest)).precisions:
+            ratios = self._remembered(
+                part, (self._setting, mix.key), lambda: [self._trial(part, mix).time_over(self._trial(part))]
+            )
+            if not ratios:
+                return offer
+            shares_s = [group.cost_s / USUAL_GAINS[group.precision] for group in groups]
+            scale = ratios[0] * sum(group.cost_s for group in groups) / sum(shares_s)
+            groups = [replace(x, cost_s=share_s * scale) for x, share_s in zip(groups, shares_s, strict=True)]
+        return replace(offer, groups=groups, measured=True)
 
     def tuned(self, graph: Graph, *, soonest: bool, rewrite: bool) -> Self:
         """The device as it is done soonest with one batch, or else as it measures the most a second."""
@@ -77,7 +117,10 @@ class TimedDevice(Device):
         most = min(
             _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
         )
-        counts = [1, *(n for n in range(2, most + 1) if not self.shares_host or cores % n == 0)]
+        counts = [
+            1,
+            *(n for n in range(2, min(most, self.most_lanes) + 1) if not self.shares_host or cores % n == 0),
+        ]
         rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1]) if rewrite else ()
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
         if soonest:
@@ -89,7 +132,21 @@ class TimedDevice(Device):
         """The device with the lanes that usually suit the aim, without a trial."""
         cores = usable_cores()
         splits = [lanes for lanes in range(1, _MOST_LANES + 1) if cores % lanes == 0]
-        return self._set(1 if soonest else splits[-1] if self.shares_host else _ACCELERATOR_LANES, rewrites)
+        lanes = 1 if soonest else splits[-1] if self.shares_host else _ACCELERATOR_LANES
+        return self._set(min(lanes, self.most_lanes), rewrites)
+
+    def as_saved(self, lanes: int, rewrites: tuple[str, ...], *, soonest: bool) -> Self:
+        """The device as a saved plan had it. It times nothing, and has measured costs only from the cache."""
+        device = self.untimed(soonest=soonest, rewrites=rewrites)
+        if lanes <= self.most_lanes and (not self.shares_host or usable_cores() % lanes == 0):
+            device = self._set(lanes, rewrites)
+        device._may_time = False
+        return device
+
+    def stand_in(self) -> Self:
+        device = self._set(1, self.rewrites)
+        device.is_verified = False
+        return device
 
     def port(self, value: Value) -> Format:
         return Format(memory=self.name)
@@ -102,11 +159,44 @@ class TimedDevice(Device):
             loaded = _loaded.setdefault((self, segment), _Loaded())
         with loaded.lock:
             if loaded.for_lane is None:
-                graph = rewritten(segment.graph, self.rewrites)
-                loaded.wide = self.load(graph, 1)() if self.shares_host and self.lanes > 1 else None
-                loaded.for_lane = self.load(graph, self.lanes)
+                loaded.for_lane, loaded.wide = self._load_segment(segment)
         cores = threads_a_lane(self.lanes) if self.shares_host else 0
         return (_OneLane if loaded.wide is None else _WideningLane)(loaded.for_lane(), loaded, cores)
+
+    def _load_segment(self, segment: Segment) -> tuple[Callable[[], Run], Run | None]:
+        """What makes each lane's function, and the function for a batch that has all the cores."""
+        graph, mix = segment.graph, Mix.of(segment.groups, segment.calibration, self.widest)
+        try:
+            for_lane = self.load_mix(graph, self.lanes, mix)
+            wide = self.load_mix(graph, 1, mix)() if self.shares_host and self.lanes > 1 else None
+        except (ModelError, NodesRejected) as error:
+            if mix.precisions:  # the nodes then go back to the usual precision
+                raise NodesRejected(self.name, mix.precisions, str(error)) from error
+            raise
+        if self.is_verified:
+            self._verify(graph, mix, wide or for_lane())
+        return for_lane, wide
+
+    def _verify(self, graph: Graph, mix: Mix, run: Run) -> None:
+        int8 = mix.nodes_in("int8")
+
+        def oracle_for(part: Graph) -> Run | None:
+            return (
+                Session(in_int8(part, int8, mix.calibration, self.kernels), optimise=False).run
+                if int8
+                else None
+            )
+
+        verify(
+            self.name,
+            graph,
+            run,
+            lambda part: self.load_mix(part, 1, mix)(),
+            setting=(self._setting, mix.key),
+            precision=min((self.widest, *mix.precisions.values()), key=_COARSEST_FIRST.index),
+            ranges=mix.calibration.ranges if int8 else None,
+            oracle_for=oracle_for,
+        )
 
     def _set(self, lanes: int, rewrites: tuple[str, ...]) -> Self:
         changed = copy.copy(self)
@@ -121,15 +211,20 @@ class TimedDevice(Device):
     def _setting(self) -> object:
         return self.name, self.version, self.lanes, self.rewrites
 
+    def _remembered(
+        self, graph: Graph, setting: object, measure: Callable[[], list[float]]
+    ) -> list[float] | None:
+        return remembered(graph, setting, measure if self._may_time else None)
+
     def _timed_s(self, graph: Graph) -> float:
         """One batch's time on one lane while all are at work, or infinity if the graph cannot be tried."""
         if (rival := self._rival) and (rival_s := rival._timed_s(graph)) < math.inf:
             settings = self._setting, rival._setting
-            if ratios := remembered(
+            if ratios := self._remembered(
                 graph, settings, lambda: [self._trial(graph).time_over(rival._trial(graph))]
             ):
                 return rival_s * ratios[0]
-        figures = remembered(graph, self._setting, lambda: [self._trial(graph).time_s()])
+        figures = self._remembered(graph, self._setting, lambda: [self._trial(graph).time_s()])
         return figures[0] if figures else math.inf
 
     def _gainful_rewrites(self, graph: Graph, lanes: int) -> tuple[str, ...]:
@@ -151,8 +246,8 @@ class TimedDevice(Device):
         found = remembered(graph, (plain._setting, *REWRITES), gains) or ()
         return tuple(name for name, gain in zip(REWRITES, found, strict=False) if gain > _REWRITE_GAIN)
 
-    def _trial(self, graph: Graph) -> Trial:
-        inputs, for_lane = trial_inputs(graph), self.load(rewritten(graph, self.rewrites), self.lanes)
+    def _trial(self, graph: Graph, mix: Mix = PLAIN) -> Trial:
+        inputs, for_lane = trial_inputs(graph), self.load_mix(graph, self.lanes, mix)
         return Trial(
             [partial(for_lane(), inputs) for _ in range(self.lanes)],
             single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1,

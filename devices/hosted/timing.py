@@ -102,13 +102,20 @@ class Trial:
         return min(statistics.median_low(times_s), cpu_s if self._single_threaded and cpu_s else math.inf)
 
 
-def remembered(graph: Graph, setting: object, measure: Callable[[], Sequence[float]]) -> list[float] | None:
-    """What `measure` gives for this graph, setting and machine. None if the graph cannot be tried."""
+def remembered(
+    graph: Graph, setting: object, measure: Callable[[], Sequence[float]] | None
+) -> list[float] | None:
+    """What `measure` gives for this graph, setting and machine. None if the graph cannot be tried.
+
+    Without `measure`, only what was remembered is given.
+    """
     if not can_be_tried(graph):
         return None
-    key = repr((_VERSION, _machine(), usable_cores(), setting, _structure(graph)))
+    key = repr((_VERSION, processor(), usable_cores(), setting, _structure(graph)))
     path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     if (figures := _recent.get(path) or _read(path)) is None:
+        if measure is None:
+            return None
         try:
             figures = list(map(float, measure()))
         except PartitaError:
@@ -140,8 +147,8 @@ def _structure(graph: Graph) -> object:
 
 
 @cache
-def _machine() -> tuple[str, ...]:
-    """A cache may be copied to another machine, for the sake of its bmodels."""
+def processor() -> tuple[str, ...]:
+    """Its model and features. A cache may be copied to another machine, for the sake of its bmodels."""
     lines: list[str] = []
     with contextlib.suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -2,18 +2,27 @@
 
 import re
 import sys
+import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from partita.devices.hosted.acceptance import refusals_of
+from partita.devices.hosted.mixes import Mix
+from partita.devices.hosted.rewrites import FP32_ONLY, rewritten
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core
+from partita.devices.openvino.stretches import stretches
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Offer
+from partita.graph.quantisation.calibration import Precision
+from partita.graph.quantisation.int8 import Kernels, in_int8
 from partita.support.errors import DeviceError, NodesRejected, brief
 
+_HINTS: Mapping[Precision, str] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_NARROW: tuple[Precision, ...] = ("fp16", "bf16", "int8")
 _MISREAD = (
     ("Resize", ["antialias"]),
     ("Resize", ["exclude_outside"]),
@@ -50,12 +59,44 @@ class OpenVinoDevice(TimedDevice):
         self.version = self.twin_key = f"{build} {core().get_property(self._target, 'FULL_DEVICE_NAME')}"
         # Left to itself it would pick bf16 or fp16. An NPU has no fp32.
         self._config = {} if self._target.startswith("NPU") else {"INFERENCE_PRECISION_HINT": "f32"}
+        self.widest = "fp32" if self._config else "fp16"
+        abilities = core().get_property(self._target, "OPTIMIZATION_CAPABILITIES")
+        self.precisions = tuple(x for x in _NARROW if x.upper() in abilities and x != self.widest)
+        self._refusals: weakref.WeakKeyDictionary[Graph, Offer] = weakref.WeakKeyDictionary()
+
+    @property
+    def kernels(self) -> Kernels:
+        return replace(super().kernels, give_integers=False)
 
     def offer(self, graph: Graph) -> Offer:
-        return self.modelled_offer(graph, refusals_of(graph, self._objection, _known_fault))
+        if graph not in self._refusals:
+            self._refusals[graph] = refusals_of(graph, self._objection, _known_fault)
+        return self.modelled_offer(graph, self._refusals[graph])
 
-    def load(self, graph: Graph, lanes: int) -> Callable[[], Run]:
-        config: dict[str, object] = {**self._config}
+    def load_mix(self, graph: Graph, lanes: int, mix: Mix) -> Callable[[], Run]:
+        loaded = []
+        for part, floats in stretches(graph, mix.precisions, self.widest):
+            rewrites = [name for name in self.rewrites if floats == self.widest or name not in FP32_ONLY]
+            narrow = in_int8(part, mix.nodes_in("int8"), mix.calibration, self.kernels)
+            loaded.append(self.load(rewritten(narrow, rewrites), lanes, floats))
+        if len(loaded) == 1:
+            return loaded[0]
+
+        def for_lane() -> Run:
+            runs = [each() for each in loaded]
+
+            def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+                arrays = dict(inputs)
+                for each in runs:
+                    arrays.update(each(arrays))
+                return {name: arrays[name] for name in graph.outputs}
+
+            return run
+
+        return for_lane
+
+    def load(self, graph: Graph, lanes: int, floats: Precision = "fp32") -> Callable[[], Run]:
+        config: dict[str, object] = dict.fromkeys(self._config, _HINTS[floats])
         if self.shares_host:
             threads = lanes * threads_a_lane(lanes)
             config |= {"NUM_STREAMS": lanes, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}

@@ -154,6 +154,10 @@ class Device(ABC):
         """The device as it runs a graph whose sizes stay open, if it can. It compiles once for all shapes."""
         return None
 
+    def stand_in(self) -> "Device":
+        """One of the same name that rounds alike and compiles sooner, to try many mixes of precisions on."""
+        return self
+
     def stands_for(self, name: str) -> bool:
         """Whether it can run what a saved plan gave to the device of that name, as a card a simulator's."""
         return name == self.name

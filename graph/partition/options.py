@@ -58,6 +58,9 @@ def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) 
     order = _order(graph)
     starts: dict[str, list[Choice]] = {node.name: [] for node in order}
     refusals: dict[str, dict[str, str]] = {}
+    fused: set[tuple[str, str]] = (
+        set()
+    )  # by node and device: it starts no group there, but is the tail of one
     for device in request.all_devices:
         offer = offers[device.name]
         excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}
@@ -69,6 +72,8 @@ def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) 
         for group in offer.groups:
             _check_group(graph, device, group)
             names = group.names
+            if excluded.keys().isdisjoint(names):
+                fused.update((name, device.name) for name in names[1:] if name in offer.refusals)
             barred = [n for n in names if n in excluded or request.pins.get(n, device.name) != device.name]
             if not barred:
                 starts[names[0]].append(Choice(device, group))
@@ -93,6 +98,8 @@ def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) 
             for item, total in zip(choices[position], totals, strict=True)
             if total == fallen[position] < math.inf
         ]
+    for name, device_name in fused:
+        del refusals[name][device_name]
     return Options(graph, request.all_devices, offers, order, choices, refusals)
 
 

@@ -17,6 +17,7 @@ from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.segment import HOST, Segment
 from partita.graph.partition.stages import Copy, Stages, critical_path_s, records
 from partita.graph.quantisation.calibration import Precision
+from partita.graph.quantised import own_precision
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Plan:
     stages: Stages
     """The DAG that runs: segments and conversions, by the names that a trace gives them."""
     refusals: Mapping[str, Mapping[str, str]]
-    """Why devices would not take a node: reasons by node name, then device name."""
+    """Why a device cannot run a node, even fused: reasons by node name, then device name."""
     devices: Mapping[str, Device]
     """Those that have a segment, by name, in the order of the request."""
     offers: Mapping[str, Offer]
@@ -94,7 +95,11 @@ class Plan:
     @cached_property
     def precisions(self) -> Mapping[str, Precision]:
         """What each node is computed in, by name."""
-        return {name: precision for s in self.segments for name, precision in s.precisions.items()}
+        found = {name: precision for s in self.segments for name, precision in s.precisions.items()}
+        if self.request.is_lifted:
+            return found
+        on_host = (node for s in self.segments if self.devices[s.device].shares_host for node in s.nodes)
+        return found | {x.name: own for x in on_host if (own := own_precision(self.graph, x)) != "fp32"}
 
     @cached_property
     def loads_s(self) -> Mapping[str, float]:

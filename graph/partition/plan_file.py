@@ -1,23 +1,25 @@
 """A plan's choices as JSON. It holds no measurement, so the same choices always give the same bytes."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from partita.graph.ir import Graph, format_shape
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.request import Kept, Objective
+from partita.graph.quantisation.calibration import Precision
 from partita.support.declared import check_version
 from partita.support.errors import PlanError, brief
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "partita plan"
-_DEPTH_SPREAD_OUT = {"segments": 3, "exclusions": 1, "devices": 1, "shapes": 1}
+_DEPTH_SPREAD_OUT = {"segments": 3, "exclusions": 1, "devices": 1, "shapes": 1, "precisions": 2, "ranges": 1}
 
 
 class _Model(msgspec.Struct):
@@ -28,6 +30,13 @@ class _Model(msgspec.Struct):
 class _Device(msgspec.Struct, omit_defaults=True):
     name: str
     profile: dict[str, Any] | None = None
+
+
+class Tuning(msgspec.Struct, frozen=True):
+    """How a real device was set up when its precisions were chosen. The rewrites bear on the accuracy."""
+
+    lanes: Annotated[int, msgspec.Meta(ge=1)]
+    rewrites: tuple[str, ...]
 
 
 class _Exclusion(msgspec.Struct):
@@ -41,8 +50,8 @@ class _Segment(msgspec.Struct, kw_only=True):
     groups: list[tuple[str, ...]]
 
 
-class _File(msgspec.Struct):
-    """The format, for writing and for reading."""
+class _File(msgspec.Struct, omit_defaults=True):
+    """The format, for writing and for reading. Version 2 added the fields that have a default."""
 
     format: str
     version: int
@@ -55,6 +64,10 @@ class _File(msgspec.Struct):
     eager: bool
     exclusions: list[_Exclusion]
     segments: list[_Segment]
+    lifted: bool = False
+    tuning: dict[str, Tuning] = {}
+    precisions: dict[str, dict[str, Precision]] = {}
+    ranges: dict[str, tuple[float, float]] = {}
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,26 @@ class SavedPlan:
     fallback: bool
     exclusions: Mapping[tuple[str, str], str]
     kept: Kept
+    is_lifted: bool
+    tuning: Mapping[str, Tuning]
+    precisions: Mapping[str, Mapping[str, Precision]]
+    ranges: Mapping[str, tuple[float, float]]
+    """None are stored for a model that has its own scales."""
+
+    def on(self, names: Mapping[str, str]) -> "SavedPlan":
+        """With other devices in the place of those that `names` has as keys."""
+
+        def new(name: str) -> str:
+            return names.get(name, name)
+
+        homes = {group: tuple(map(new, devices)) for group, devices in self.kept.homes.items()}
+        return replace(
+            self,
+            devices={new(name): profile for name, profile in self.devices.items()},
+            exclusions={(new(device), node): why for (device, node), why in self.exclusions.items()},
+            kept=replace(self.kept, homes=homes),
+            precisions={new(name): each for name, each in self.precisions.items()},
+        )
 
     def check_model(self, graph: Graph) -> None:
         if graph.digest != self.digest:
@@ -85,13 +118,15 @@ class SavedPlan:
                 )
 
 
-def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
+def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]], tuning: Mapping[str, Tuning]) -> str:
     """A group is one line, so a diff shows which nodes moved."""
     request = plan.request
     if plan.graph.input_shapes is None:
         raise PlanError(
             "A provisional plan cannot be saved. Fix the open sizes first, with --shape or shapes=."
         )
+    precisions = _chosen_precisions(plan)
+    has_ranges = "int8" in plan.precisions.values() and not request.calibration.own
     stored = _File(
         _FORMAT,
         VERSION,
@@ -104,12 +139,27 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]]) -> str:
         plan.eager,
         [_Exclusion(device, node, why) for (device, node), why in request.exclusions.items()],
         [_Segment(devices=s.homes, groups=[group.names for group in s.groups]) for s in plan.segments],
+        request.is_lifted,
+        dict(tuning) if precisions else {},
+        precisions,
+        dict(request.calibration.ranges) if has_ranges else {},
     )
     content = msgspec.to_builtins(stored)
     lines = [
         f'  "{key}": {_spread(value, _DEPTH_SPREAD_OUT.get(key, 0), "  ")}' for key, value in content.items()
     ]
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _chosen_precisions(plan: Plan) -> dict[str, dict[str, Precision]]:
+    chosen: dict[str, dict[str, Precision]] = {}
+    for segment in plan.segments:
+        for device in segment.homes:
+            wanted = plan.request.precisions.get(device, {})
+            for node, precision in segment.precisions.items():
+                if wanted.get(node) == precision:
+                    chosen.setdefault(device, {})[node] = precision
+    return chosen
 
 
 def read_plan(path: Path) -> SavedPlan:
@@ -135,6 +185,9 @@ def _saved(stored: _File, path: Path) -> SavedPlan:
     nodes = [name for group in homes for name in group]
     if not all((*homes, *homes.values())) or len(set(nodes)) != len(nodes):
         raise msgspec.ValidationError("a node has no device, or has two")
+    for name, (low, high) in stored.ranges.items():
+        if not -math.inf < low <= 0 <= high < math.inf:
+            raise msgspec.ValidationError(f"the range of {name!r} must be finite, and include 0")
     return SavedPlan(
         stored.model.name,
         stored.model.sha256,
@@ -145,6 +198,10 @@ def _saved(stored: _File, path: Path) -> SavedPlan:
         stored.fallback,
         {(item.device, item.node): item.reason for item in stored.exclusions},
         Kept(homes, stored.eager, str(path)),
+        stored.lifted,
+        stored.tuning,
+        stored.precisions,
+        stored.ranges,
     )
 
 

@@ -14,6 +14,7 @@ from partita.devices.cpu.device import CpuDevice
 from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.planner import best_plan, make_plan, score
 from partita.runtime.accuracy.check import output_errors, worst
+from partita.runtime.accuracy.constant import constant_outputs, require_proof
 from partita.runtime.accuracy.probing import reference
 from partita.runtime.accuracy.sensitivity import harms
 from partita.runtime.batches import Arrays
@@ -47,9 +48,18 @@ def hold_budget(plan: Plan, samples: Sequence[Arrays], min_cosine: float) -> Pla
     session = reference(plan.graph)
     right = [session.run(inputs) for inputs in samples]
 
+    flat = [constant_outputs(plan.graph, outputs) for outputs in right]
+    require_proof(plan.graph, flat, constant := sum(map(bool, flat)), len(samples))
+
     def tried(candidate: Plan) -> _Trial:
         errors, ran = output_errors(candidate, samples, right)
-        return _Trial(ran, [worst(item.values()).cosine for item in errors])
+        return _Trial(
+            ran,
+            [
+                worst(x for name, x in item.items() if name not in names).cosine
+                for item, names in zip(errors, flat, strict=True)
+            ],
+        )
 
     def after(moves: Sequence[_Move]) -> _Trial | None:
         reason = f"its error there would miss the budget of cosine {min_cosine:g}"
@@ -86,7 +96,9 @@ def hold_budget(plan: Plan, samples: Sequence[Arrays], min_cosine: float) -> Pla
 
     request = best.plan.request
     moved = tuple(name for name, home in plan.placement.items() if (home, name) in request.exclusions)
-    outcome = BudgetOutcome(min_cosine, best.cosine, first.cosine, plan.predicted_fps, moved)
+    outcome = BudgetOutcome(
+        min_cosine, best.cosine, first.cosine, plan.predicted_fps, moved, constant_samples=constant
+    )
     # Another search, as for a new shape, could come to a placement that was never tried.
     return replace(best.plan, request=replace(request, kept=best.plan.kept), budget=outcome)
 

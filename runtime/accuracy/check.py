@@ -1,17 +1,17 @@
 """The error of each output and each layer of a plan."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from partita.graph.ir import Array
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import make_plan
+from partita.runtime.accuracy.constant import constant_outputs
 from partita.runtime.accuracy.difference import Difference, difference
-from partita.runtime.accuracy.probing import fitted_samples, layers_of, movable, probe, reference
+from partita.runtime.accuracy.probing import fitted_samples, layers_of, movable, outputs_of, probe, reference
 from partita.runtime.batches import Arrays
-from partita.runtime.engine import Engine
 from partita.support.errors import PlanError
 
 DRIFT_COSINE = 0.999
@@ -37,6 +37,8 @@ class Accuracy:
     layers: tuple[LayerError, ...]
     rejected: Mapping[str, str]
     """Why a device gave a node up, as for an overflow, by the node's name and the earliest first."""
+    constant: Mapping[str, int] = field(default_factory=dict)
+    """On how many samples an output is constant in fp32. Those count only if no sample is better proof."""
 
     @property
     def first_drift(self) -> LayerError | None:
@@ -48,10 +50,12 @@ def check(
     batches: Iterable[Mapping[str, Array]],
     *,
     on_layers: Callable[[Arrays, Arrays], object] | None = None,
+    on_outputs: Callable[[Arrays, Arrays], object] | None = None,
 ) -> Accuracy:
     """Run batches of one shape through the plan, and through onnxruntime in fp32.
 
     `on_layers` gets every layer's output from each of the two, for one batch after another.
+    `on_outputs` likewise gets the model's outputs.
     """
     if not isinstance(plan, Plan):
         raise PlanError(f"check takes the plan that partita.partition returns, not {type(plan).__name__}.")
@@ -76,24 +80,29 @@ def check(
     rejected = {node: f"on {device}, {exclusions[device, node]}" for device, node in new}
     # Showing the layers keeps them from being fused, so the outputs come from the plan as it really runs.
     session = reference(plan.graph)
-    outputs, _ = output_errors(movable(item.plan, plan.graph), samples, [session.run(x) for x in samples])
+    right = [session.run(inputs) for inputs in samples]
+    found, _ = outputs_of(movable(item.plan, plan.graph), samples)
+    pairs = list(zip(found, right, strict=True))
+    if on_outputs is not None:
+        for ours, theirs in pairs:
+            on_outputs(ours, theirs)
+    flat = [constant_outputs(plan.graph, theirs) for theirs in right]
+    outputs = {}
+    for name in graph.outputs:
+        proving = [pair for pair, names in zip(pairs, flat, strict=True) if name not in names] or pairs
+        outputs[name] = worst(difference(ours[name], theirs[name]) for ours, theirs in proving)
     return Accuracy(
-        len(samples), {name: worst(x[name] for x in outputs) for name in graph.outputs}, layers, rejected
+        len(samples), outputs, layers, rejected, dict(Counter(name for names in flat for name in names))
     )
 
 
 def output_errors(
     plan: Plan, samples: Sequence[Arrays], right: Sequence[Arrays]
 ) -> tuple[list[dict[str, Difference]], Plan]:
-    """For each sample, and the one plan that gave them all. If a node has to move, they are run again."""
-    with Engine(plan) as engine:
-        while True:
-            plan, pairs = engine.plan, zip(engine.map(samples), right, strict=True)
-            errors = [
-                {name: difference(ours[name], x) for name, x in theirs.items()} for ours, theirs in pairs
-            ]
-            if engine.plan is plan:
-                return errors, plan
+    """For each sample, and the one plan that gave them all."""
+    found, plan = outputs_of(plan, samples)
+    pairs = zip(found, right, strict=True)
+    return [{name: difference(ours[name], x) for name, x in theirs.items()} for ours, theirs in pairs], plan
 
 
 def worst(differences: Iterable[Difference]) -> Difference:

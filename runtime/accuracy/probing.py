@@ -1,5 +1,6 @@
 """Running a plan so that every layer's output can be seen. A layer is a group that a device runs as one."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,19 +32,23 @@ class Probe:
 
 def fitted_samples(graph: Graph, batches: Iterable[object]) -> tuple[Graph, list[Arrays]]:
     """Checked copies of the batches, and the graph with its open sizes fixed by them."""
+    graph, stream = fitted_stream(graph, batches)
+    return graph, list(stream)
+
+
+def fitted_stream(graph: Graph, batches: Iterable[object]) -> tuple[Graph, Iterator[Arrays]]:
+    """The same, but each batch after the first is read only when it is asked for."""
     if isinstance(batches, dict | str) or not isinstance(batches, Iterable):
         raise InputError(
             f"Samples are a list of batches, each a dict of arrays, not {type(batches).__name__}."
         )
-    samples = []
-    for batch in batches:
-        samples.append(accept_batch(graph, batch))
-        if graph.input_shapes is None:
-            tensors = [name for name in graph.inputs if graph.values[name].dtype is not None]
-            graph = bind_shapes(graph, {name: samples[0][name].shape for name in tensors})
-    if not samples:
+    rest = iter(batches)
+    if not (first := [accept_batch(graph, batch) for batch in itertools.islice(rest, 1)]):
         raise InputError("There are no samples. Give at least one batch.")
-    return graph, samples
+    if graph.input_shapes is None:
+        tensors = [name for name in graph.inputs if graph.values[name].dtype is not None]
+        graph = bind_shapes(graph, {name: first[0][name].shape for name in tensors})
+    return graph, itertools.chain(first, (accept_batch(graph, batch) for batch in rest))
 
 
 def reference(graph: Graph) -> Session:
@@ -56,6 +61,15 @@ def movable(plan: Plan, graph: Graph) -> Plan:
     devices += (CpuDevice(),) * all(device.name != CpuDevice.name for device in devices)
     freed = replace(plan.request, devices=devices, fallback=None, pins={}, max_latency_s=None)
     return make_plan(replace(freed, graph=graph, kept=plan.kept), graph)
+
+
+def outputs_of(plan: Plan, samples: Sequence[Arrays]) -> tuple[list[Arrays], Plan]:
+    """For each sample, and the one plan that gave them all. If a node has to move, they are run again."""
+    with Engine(plan) as engine:
+        while True:
+            plan, found = engine.plan, list(engine.map(samples))
+            if engine.plan is plan:
+                return found, plan
 
 
 def layers_of(plan: Plan) -> list[Group]:

@@ -4,21 +4,30 @@ A layer's own error, as the device really made it, is added to that layer alone 
 of the plan and one fp32 run a layer tell the errors that matter from those that only look large.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from partita.graph.ir import Graph, Node, Value, sort_nodes, unique_name
 from partita.graph.partition.plan import Plan
+from partita.graph.partition.request import Request
 from partita.graph.partition.segment import Group
+from partita.graph.parts import part_of
+from partita.graph.quantisation.calibration import Calibration
 from partita.runtime.accuracy.difference import difference
 from partita.runtime.accuracy.probing import layers_of, probe, reference, sever
+from partita.runtime.accuracy.samples import Samples
+from partita.runtime.accuracy.trials import rehearsal
 from partita.runtime.batches import Arrays
+from partita.runtime.engine import Engine
 
-_MOST_RUNS = 240
+_MOST_RUNS, _MOST_SAMPLES = 240, 4
 _EXACT = 1e-5  # an own error below this is fp32's
 _UNTRIED = 1e-3  # of its own loss, as the harm of a layer that errs too little to be given a run
+_LEAST_HARM = 1e-9
+T = TypeVar("T")
 
 
 def harms(plan: Plan, device: str, samples: Sequence[Arrays]) -> dict[Group, float]:
@@ -48,6 +57,48 @@ def harms(plan: Plan, device: str, samples: Sequence[Arrays]) -> dict[Group, flo
                     1 - difference(x, item.right[name]).cosine for name, x in outputs.items()
                 )
     return losses
+
+
+def layer_harms(request: Request, samples: Samples, layers: Sequence[Sequence[Node]]) -> list[float]:
+    """The mean loss of cosine from each layer, as the request's devices and precisions compute it.
+
+    The layers are cut apart and given their fp32 inputs, so one run gives every layer's own error.
+    """
+    graph = samples.graph
+    ends = [[x for x in part_of(graph, nodes).outputs if _can_be_cut(graph.values[x])] for nodes in layers]
+    names = [name for each in ends for name in each]
+    losses = [0.0] * len(layers)
+    if not names:
+        return [1.0] * len(layers)
+    severed, twins = sever(graph, names)
+    severed = replace(severed, outputs=tuple(dict.fromkeys((*twins.values(), *_uncut(graph, twins)))))
+    known = request.calibration
+    calibration = Calibration(_with_twins(known.ranges, twins), _with_twins(known.own, twins))
+    disturbed, errors = _with_errors_added(graph, names)
+    session, nothing = reference(disturbed), dict.fromkeys(errors.values(), np.zeros((), np.float32))
+    shown = reference(replace(graph, outputs=tuple(names)))
+    proving = [sample for sample in samples.kept if len(sample.constant) < len(sample.right)]
+    count = max(1, min(_MOST_SAMPLES, _MOST_RUNS // len(layers), len(proving)))
+    with Engine(rehearsal(replace(request, graph=severed, calibration=calibration), severed)) as engine:
+        for sample in (proving[place * len(proving) // count] for place in range(count)):
+            right = shown.run(sample.inputs)
+            found = engine.run(sample.inputs | right)
+            for number, each in enumerate(ends):
+                added = {errors[name]: np.asarray(found[twins[name]] - right[name]) for name in each}
+                losses[number] += samples.loss(sample, session.run(sample.inputs | nothing | added)) / count
+    return [max(loss, _LEAST_HARM) for loss in losses]
+
+
+def _can_be_cut(value: Value) -> bool:
+    return value.is_float32 and value.is_static
+
+
+def _uncut(graph: Graph, twins: Mapping[str, str]) -> list[str]:
+    return [name for name in graph.outputs if name not in twins]
+
+
+def _with_twins(by_value: Mapping[str, T], twins: Mapping[str, str]) -> dict[str, T]:
+    return {**by_value, **{twin: by_value[name] for name, twin in twins.items() if name in by_value}}
 
 
 def _with_errors_added(graph: Graph, names: Sequence[str]) -> tuple[Graph, dict[str, str]]:

@@ -197,8 +197,8 @@ def quantised():
 
 
 @pytest.mark.parametrize("first", [*TOLERANCES, "bm:emu:bm1684x:f16"])
-def test_a_quantised_model_is_exact_whatever_comes_first(first):
-    plan = run_and_compare(quantised(), [first], tolerance=0)
+def test_without_rewrites_a_quantised_model_is_exact_whatever_comes_first(first):
+    plan = run_and_compare(quantised(), [first], tolerance=0, rewrites=False)
     assert first == "cpu" or "quantised" in plan.refusals["add"][first]
 
 
@@ -207,7 +207,7 @@ def test_the_float_tail_of_a_quantised_model_may_leave_the_cpu_and_so_may_a_pinn
     for name, source in (("tail", model.graph.output[0].name), ("end", "tail")):
         model.graph.node.append(onnx.helper.make_node("Add", [source, source], [name]))
     model.graph.output[0].name = "end"
-    placement = run_and_compare(model, ["bm:emu"], 0.03, pin={"add": "bm:emu"}).placement
+    placement = run_and_compare(model, ["bm:emu"], 0.03, pin={"add": "bm:emu"}, rewrites=False).placement
     assert {node for node, device in placement.items() if device != "cpu"} == {"add", "end"}
 
 

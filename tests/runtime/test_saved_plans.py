@@ -93,7 +93,7 @@ def test_a_plan_opens_as_editors_save_it(saved, encoding):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "Upgrade Partita"),
+        ({"version": 3}, "Upgrade Partita"),
         ({"format": "other"}, "not a plan file"),
         ({"segments": [{}]}, "lacks 'groups'"),
         ({"segments": [{"devices": [], "groups": [["n0"]]}]}, "no device"),

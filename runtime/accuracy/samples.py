@@ -1,0 +1,121 @@
+"""Going through the samples once: some calibrate, and the others are held out to judge the result.
+
+Only a bounded number are kept, chosen evenly by reservoir sampling. All the rest still calibrate.
+"""
+
+import itertools
+import logging
+import random
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partita.graph.ir import Graph
+from partita.graph.quantisation.calibration import Calibration
+from partita.graph.quantisation.observing import Observer
+from partita.runtime.accuracy.constant import constant_outputs
+from partita.runtime.accuracy.difference import difference
+from partita.runtime.accuracy.probing import fitted_stream, reference
+from partita.runtime.batches import Arrays
+
+_MOST_SEEN, _MOST_HELD_OUT, _MOST_CONSTANT = 8, 24, 2
+_FEWEST_KEPT, _KEPT_BYTES = 2, 1 << 27  # of each kind
+_PROGRESS_S = 2.0
+_log = logging.getLogger("partita")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    inputs: Arrays
+    right: Arrays
+    """The outputs in fp32."""
+    constant: frozenset[str]
+    """Those of them that prove nothing."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    graph: Graph
+    """With its open sizes fixed by them."""
+    seen: Sequence[Sample]
+    """Some of those that calibrated."""
+    held_out: Sequence[Sample]
+    calibrations: Sequence[Calibration]
+    count: int
+    constant: int
+    """How many of all had a constant output."""
+
+    @property
+    def kept(self) -> list[Sample]:
+        return [*self.held_out, *self.seen]
+
+    def loss(self, sample: Sample, found: Arrays) -> float:
+        """1 less the cosine of the worst output. A constant output fails if something appears in it."""
+        losses = [0.0]
+        for name, right in sample.right.items():
+            apart = difference(found[name], right)
+            if name in sample.constant and np.isfinite(apart.error) and self._magnitudes[name]:
+                error = float(np.nanmax(np.abs(found[name] - right), initial=0)) / self._magnitudes[name]
+                losses.append(min(1.0, error**2 / 2))
+            else:
+                losses.append(1 - apart.cosine)
+        return max(losses)
+
+    @cached_property
+    def _magnitudes(self) -> Mapping[str, float]:
+        arrays = {name: [x.right[name] for x in self.kept] for s in self.kept for name in s.constant}
+        return {
+            name: max(float(np.abs(x[np.isfinite(x)]).max(initial=0)) for x in each)
+            for name, each in arrays.items()
+        }
+
+
+class _Reservoir:
+    def __init__(self, most: int) -> None:
+        self.kept: list[Sample] = []
+        self._most, self._offered, self._random = most, 0, random.Random(0)
+
+    def offer(self, sample: Sample) -> Sample | None:
+        """The one that there is no room for, if any."""
+        self._offered += 1
+        nbytes = sum(getattr(x, "nbytes", 0) for x in (*sample.inputs.values(), *sample.right.values()))
+        if len(self.kept) < min(self._most, max(_FEWEST_KEPT, _KEPT_BYTES // (nbytes + 1))):
+            self.kept.append(sample)
+            return None
+        if (place := self._random.randrange(self._offered)) < len(self.kept):
+            self.kept[place], sample = sample, self.kept[place]
+        return sample
+
+
+def study(graph: Graph, batches: Iterable[object], *, calibrate: bool, hold_out: bool) -> Samples:
+    """Samples on which all outputs are constant, and the others, each take turns at being held out."""
+    graph, stream = fitted_stream(graph, batches)
+    session, observer = reference(graph), Observer(graph) if calibrate else None
+    seen = {False: _Reservoir(_MOST_SEEN), True: _Reservoir(_MOST_CONSTANT)}
+    held_out = {False: _Reservoir(_MOST_HELD_OUT), True: _Reservoir(_MOST_CONSTANT)}
+    turns = {is_blank: itertools.cycle((False, hold_out)) for is_blank in seen}
+    count, constant, said_s = 0, 0, time.monotonic()
+    _log.info("Calibrating on the samples." if calibrate else "Running the samples in fp32.")
+    for inputs in stream:
+        right = session.run(inputs)
+        sample = Sample(inputs, right, constant_outputs(graph, right))
+        count, constant = count + 1, constant + bool(sample.constant)
+        is_blank = len(sample.constant) == len(right)
+        if left := held_out[is_blank].offer(sample) if next(turns[is_blank]) else sample:
+            seen[is_blank].offer(left)
+            if observer:
+                observer.observe(left.inputs)
+        if time.monotonic() - said_s > _PROGRESS_S:
+            _log.info("%d samples so far.", count)
+            said_s = time.monotonic()
+    return Samples(
+        graph,
+        [*seen[False].kept, *seen[True].kept],
+        [*held_out[False].kept, *held_out[True].kept],
+        observer.calibrations() if observer else [],
+        count,
+        constant,
+    )

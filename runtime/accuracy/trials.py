@@ -1,0 +1,65 @@
+"""Running plans in a mix of precisions on the samples."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from partita.devices.cpu.device import CpuDevice
+from partita.graph.ir import Graph
+from partita.graph.partition.device import Device
+from partita.graph.partition.plan import Plan
+from partita.graph.partition.planner import best_plan, gather_offers
+from partita.graph.partition.request import Request
+from partita.runtime.accuracy.probing import outputs_of
+from partita.runtime.accuracy.samples import Sample, Samples
+
+
+@dataclass(frozen=True)
+class Trial:
+    plan: Plan
+    """As it ran, which is without what a device has rejected."""
+    losses: Sequence[float]
+    """By sample: 1 less the cosine of its worst output."""
+
+    @property
+    def loss(self) -> float:
+        return max(self.losses)
+
+
+def tried(plan: Plan, samples: Samples, which: Sequence[Sample]) -> Trial:
+    found, plan = outputs_of(plan, [sample.inputs for sample in which])
+    return Trial(plan, [samples.loss(*pair) for pair in zip(which, found, strict=True)])
+
+
+def allowed_loss(min_cosine: float, samples: Samples) -> float:
+    """Less than the budget: the worst of a few samples is better than the worst of many frames."""
+    proving = sum(len(sample.constant) < len(sample.right) for sample in samples.held_out)
+    return (1 - min_cosine) / (1 + 1 / math.sqrt(proving or 1))
+
+
+def favouring(request: Request, device: Device) -> Request:
+    """With all that a device can take on it, and the rest on the CPU. The fallback only gets that rest."""
+    if device.name == getattr(request.fallback, "name", None):
+        return replace(request, objective="priority", max_latency_s=None, kept=None)
+    cpu = next((d for d in request.all_devices if d.name == CpuDevice.name), CpuDevice())
+    others = [d for d in request.devices if d.name in request.pins.values() and d.name != cpu.name]
+    devices: Mapping[str, Device] = {d.name: d for d in (device, cpu, *others)}
+    return replace(
+        request,
+        devices=(*devices.values(),),
+        fallback=None,
+        objective="priority",
+        max_latency_s=None,
+        kept=None,
+    )
+
+
+def rehearsal(request: Request, graph: Graph) -> Plan:
+    """The request's plan on each device's stand-in, with nothing timed."""
+    devices = tuple(device.stand_in() for device in request.devices)
+    request = replace(request, devices=devices, fallback=request.fallback and request.fallback.stand_in())
+    return best_plan(request, graph, gather_offers(request, graph, measure=False))
+
+
+def goal_s(plan: Plan, objective: str) -> float:
+    return plan.predicted_latency_s if objective == "latency" else 1 / plan.predicted_fps
