@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import partita
+from partita.cli.commands.check_pipeline import check_pipeline
 from partita.cli.console import console, say
+from partita.cli.options.job import is_pipeline
 from partita.cli.options.model import ModelOptions
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Compare a plan's outputs and layers with fp32."""
+    if is_pipeline(options):
+        check_pipeline(options, source, frames, dump, report, as_json)
+        return
     from partita.cli.reports.check import LayerDump, accuracy_json, print_accuracy
     from partita.support.errors import VideoError
     from partita.support.files import refuse_overwriting

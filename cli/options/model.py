@@ -35,7 +35,10 @@ class Objective(StrEnum):
 @dataclass(frozen=True)
 class ModelOptions:
     model: Annotated[
-        Path, typer.Argument(help="An ONNX file, or a Paddle model's folder or file.", readable=False)
+        Path,
+        typer.Argument(
+            help="An ONNX file, a Paddle model's folder or file, or a pipeline's .toml.", readable=False
+        ),
     ]
     frame_options: FrameOptions
     devices: Annotated[
@@ -156,7 +159,7 @@ class ModelOptions:
             graph = graph_as_run(graph, self.settings)
         plan = partita.partition(
             graph,
-            self._opened(self.device_names) if self.devices is not None else usual_devices(self.bmodel_check),
+            self.opened(self.device_names) if self.devices is not None else usual_devices(self.bmodel_check),
             fallback=self.fallback,
             objective=self.objective.value,
             samples=samples,
@@ -198,7 +201,7 @@ class ModelOptions:
             "precision": self.precision,
         }
 
-    def _opened(self, names: Iterable[str]) -> list["Device"]:
+    def opened(self, names: Iterable[str]) -> list["Device"]:
         from partita.devices.registry import open_device
 
         return [open_device(name, check=self.bmodel_check) for name in names]
@@ -207,11 +210,11 @@ class ModelOptions:
         from partita.graph.partition.plan_file import read_plan
 
         saved = read_plan(path).devices
-        others = self._opened(name for name in self.device_names if name not in saved)
+        others = self.opened(name for name in self.device_names if name not in saved)
         stays = (
             name for name in saved if name in self.device_names or not any(d.stands_for(name) for d in others)
         )
-        named = self._opened(name for name in stays if saved[name] is None)
+        named = self.opened(name for name in stays if saved[name] is None)
         plan = partita.load_plan(path, graph, [*named, *others], rewrites=self.rewrites)
         request = plan.request
         unused = {
