@@ -3,18 +3,24 @@
 import json
 import re
 import socket
+import threading
 import time
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import partita
 from partita.service import server
 from partita.service.guard import LOGIN_S
+from tests.support.clips import grey_ramp, write_clip
 from tests.support.service import PASSWORD, Client, dead_camera, serving
 
-SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+SEEDED = settings(
+    max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 JSON = {"Content-Type": "application/json"}
 ROUTES = [
     *[("GET", path) for path in ("/", "/plan", "/metrics", "/api/status", "/api/streams", "/nothing")],
@@ -30,13 +36,13 @@ def dead():
         yield url
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(dead):
     with serving(most_streams=3) as made:
         yield made
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def locked():
     with serving(token="sesame+ 1") as made, Client(made.base_url) as stranger:
         yield stranger
@@ -105,27 +111,33 @@ def test_a_login_is_signed_and_ends(locked, monkeypatch):
     assert locked.get("/metrics", headers={"Cookie": login}).status_code == 401
 
 
+def test_what_is_no_camera_is_refused(client, dead):
+    local = ["clip.mp4", "/dev/video99", "file:///clip.mp4", "pipe:99", "concat:a.mp4|b.mp4", "data:,x", ""]
+    wrapped = [start + dead for start in ("cache:", "async:", "subfile,,start,0,end,9,,:", "hls+")]
+    spoilt = [dead + end for end in ("\r\nX: y", "\0", " a", "a" * 2048)]
+    hostless = ["", "/main", "[", "127.0.0.1:99999/", f"127.0.0.1:{PASSWORD}/x@127.0.0.1/main"]
+    for url in [*local, *wrapped, *spoilt, *(f"rtsp://{rest}" for rest in hostless)]:
+        reply = client.post("/api/streams", json={"name": "a", "url": url})
+        assert (reply.status_code, PASSWORD in reply.text, client.streams()) == (400, False, {}), url
+
+
 @pytest.mark.parametrize(
-    "url",
+    ("name", "playlist"),
     [
-        *["clip.mp4", "/dev/video99", "file:///clip.mp4", "pipe:99", "concat:a.mp4|b.mp4", "data:,x", ""],
-        *[
-            "cache:{0}",
-            "async:{0}",
-            "subfile,,start,0,end,9,,:{0}",
-            "hls+{0}",
-            "{0}\r\nX: y",
-            "{0}\0",
-            "{0} a",
-        ],
-        *["rtsp://", "rtsp:///main", "rtsp://[", "rtsp://127.0.0.1:99999/", "{0}" + "a" * 2048],
-        f"rtsp://127.0.0.1:{PASSWORD}/x@127.0.0.1/main",
+        ("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"),
+        ("a.ffconcat", "ffconcat version 1.0\nfile {}\n"),
     ],
-    ids=lambda url: url[:30].encode("unicode_escape").decode(),
 )
-def test_what_is_no_camera_is_refused(client, dead, url):
-    reply = client.post("/api/streams", json={"name": "a", "url": url.format(dead)})
-    assert (reply.status_code, PASSWORD in reply.text, client.streams()) == (400, False, {})
+def test_a_playlist_cannot_name_a_local_file(client, tmp_path, name, playlist):
+    (tmp_path / name).write_text(playlist.format(write_clip(tmp_path / "own.ts", grey_ramp(9)).as_uri()))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        threading.Thread(target=site.serve_forever, args=(0.02,)).start()
+        try:
+            client.add("a", f"http://127.0.0.1:{site.server_port}/{name}")
+            stream = client.when("a", lambda x: x["state"] != "connecting")
+        finally:
+            site.shutdown()
+    assert (stream["state"] in ("down", "failed"), stream["counts"]["read"]) == (True, 0)
 
 
 def test_bodies_are_limited(client):
