@@ -55,7 +55,8 @@ class RooflineDevice(Device):
                 raise Refusal(f"{node.op} is not among its ops ({listing(figures.ops)})")
             compute_s = multiply_adds(graph, node) / figures.multiply_adds_per_s
             nbytes = bytes_moved(graph, node) / (2 if figures.precision == "fp16" else 1)
-            return [Group((node,), figures.node_s + max(compute_s, nbytes / figures.memory_bytes_per_s))]
+            cost_s = figures.node_s + max(compute_s, nbytes / figures.memory_bytes_per_s)
+            return [Group((node,), cost_s, figures.precision)]
 
         return Offer.collect(graph, groups_from)
 

@@ -21,7 +21,9 @@ from partita.video.agreement import SAME_BOX_IOU, Agreement
 _WORST_NAMED = 3
 
 
-def print_accuracy(console: Console, plan: Plan, accuracy: Accuracy, agreement: Agreement) -> None:
+def print_accuracy(
+    console: Console, plan: Plan, accuracy: Accuracy, agreement: Agreement | None = None
+) -> None:
     console.print(
         f"{plan.graph.name} against fp32: the worst of {count(accuracy.samples, 'frame')}", style="bold"
     )
@@ -40,7 +42,7 @@ def print_accuracy(console: Console, plan: Plan, accuracy: Accuracy, agreement: 
             f"{name!r} is constant on {times} of {count(accuracy.samples, 'frame')}, {counted}.",
             style="yellow",
         )
-    for line in _in_the_tasks_terms(agreement):
+    for line in _in_the_tasks_terms(agreement or Agreement()):
         console.print(line, style="bold")
     if simulated := [name for name, device in plan.devices.items() if device.simulation]:
         console.print(f"Measured with {' and '.join(simulated)} simulated, and not on hardware.")
@@ -83,14 +85,14 @@ def _in_the_tasks_terms(found: Agreement) -> Iterator[str]:
         yield f"fp32 finds nothing in {found.empty_frames} of {count(found.frames, 'frame')}."
 
 
-def accuracy_json(accuracy: Accuracy, agreement: Agreement) -> str:
+def accuracy_json(accuracy: Accuracy, agreement: Agreement | None = None) -> str:
     drift = accuracy.first_drift
     return json_text(
         {
             "version": 1,
             **asdict(accuracy),
             "first_drift": drift and drift.nodes[0],
-            "agreement": agreement.shares,
+            "agreement": agreement.shares if agreement else {},
         }
     )
 
