@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from partita.runtime.saved_plans import load_plan, save_plan
     from partita.runtime.engine import Engine
     from partita.runtime.planning import partition
+    from partita.runtime.together import partition_together
     from partita.viewer.formats import view
 
-__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "video", "view"]
+__all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "partition_together", "video", "view"]
 
 _HOMES = {
     "Engine": "runtime.engine",
@@ -33,6 +34,7 @@ _HOMES = {
     "load": "graph.load",
     "load_plan": "runtime.saved_plans",
     "partition": "runtime.planning",
+    "partition_together": "runtime.together",
     "save_plan": "runtime.saved_plans",
     "view": "viewer.formats",
 }
