@@ -2,7 +2,7 @@
 
 import typer
 
-from partita.cli.commands import bench, cache, check, devices, plan, run, setup, view
+from partita.cli.commands import bench, cache, check, devices, plan, run, serve, setup, view
 from partita.cli.demo import command as demo
 from partita.cli.options.groups import with_option_groups
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     run.run,
+    serve.serve,
     plan.plan,
     view.view,
     check.check,

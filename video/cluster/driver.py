@@ -16,8 +16,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from partita.graph.ir import Graph
-from partita.graph.partition.plan import Plan
 from partita.scheduler.admission import Admission
 from partita.scheduler.counts import Counts
 from partita.scheduler.feeds import Feed
@@ -27,6 +25,7 @@ from partita.support.errors import DeviceError, PartitaError, VideoError, brief
 from partita.video.cluster.connection import has_gpu, import_ray, joined, resources_for, room_for
 from partita.video.cluster.worker import Assignment, Reply, Streamer
 from partita.video.pipeline.job import Job, Result
+from partita.video.pipeline.plans import Plans
 from partita.video.pipeline.results import Results
 from partita.video.sources import Source
 
@@ -60,7 +59,7 @@ class ClusterRun(Results):
     def __init__(
         self,
         job: Job,
-        planner: Callable[[Graph], Plan],
+        planner: Callable[[Job], Plans],
         devices: Sequence[str],
         address: str,
         *,

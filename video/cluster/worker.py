@@ -1,4 +1,4 @@
-"""What runs in a Ray actor: one engine, and the shares of the streams that it has been given."""
+"""What runs in a Ray actor: an engine for each model, and its shares of the streams."""
 
 import contextlib
 import logging
@@ -10,15 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from partita.graph.ir import Graph
-from partita.graph.partition.plan import Plan
 from partita.runtime.engine import Engine
 from partita.scheduler.counts import Counts
 from partita.scheduler.feeds import Exhausted
 from partita.support.errors import PartitaError
 from partita.video.cluster.cards import claimed_cards
 from partita.video.pipeline.job import Job, Result
-from partita.video.pipeline.local import LocalRun, engine_for
+from partita.video.pipeline.local import LocalRun, engines_for
+from partita.video.pipeline.plans import Plans
 from partita.video.pipeline.readers import Position
 from partita.video.sources.video import NO_PICTURE
 
@@ -28,7 +27,7 @@ _REPLY_WITHIN_S = 0.5  # so that notices get through while a camera is down
 @dataclass(frozen=True)
 class Assignment:
     job: Job
-    planner: Callable[[Graph], Plan]
+    planner: Callable[[Job], Plans]
     devices: Sequence[str]
     folder: Path
     """The driver's working folder. Where a node has it too, relative paths mean the same."""
@@ -71,7 +70,7 @@ class Streamer:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._notices = assignment, _Notices()
         self._lock = threading.Lock()
-        self._engine: Engine | None = None
+        self._engines: dict[str, Engine] | None = None
         self._claims = contextlib.ExitStack()
         self._runs: dict[int, tuple[LocalRun, list[int], list[int]]] = {}
         log = logging.getLogger("partita")
@@ -110,8 +109,8 @@ class Streamer:
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
     def close(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
+        for engine in (self._engines or {}).values():
+            engine.close()
         for run, _, _ in self._runs.copy().values():
             run.close()
         self._claims.close()
@@ -119,10 +118,10 @@ class Streamer:
     def _start(self, share: int, positions: Mapping[int, Position], counts: Mapping[int, Counts]) -> None:
         job = self._assignment.job
         with self._lock:
-            if self._engine is None:
+            if self._engines is None:
                 self._claims.enter_context(claimed_cards(self._assignment.devices))
-                self._engine = engine_for(job, self._assignment.planner(job.graph))
-        run = LocalRun(job, self._engine, positions=positions)
+                self._engines = engines_for(job, self._assignment.planner(job))
+        run = LocalRun(job, self._engines, positions=positions)
         for stream, item in counts.items():
             run.ledger[stream] = item
         ended: list[int] = []
@@ -130,9 +129,6 @@ class Streamer:
         self._runs[share] = run, list(positions), ended
 
     def _trimmed(self, result: Result) -> Result:
-        frame = (
-            result.frame
-            if self._assignment.sends_pictures
-            else result.frame.changed(rgb=NO_PICTURE, tensors=None)
-        )
-        return replace(result, frame=frame, outputs=result.outputs if self._assignment.sends_outputs else {})
+        if not self._assignment.sends_pictures:
+            result = replace(result, frame=result.frame.changed(rgb=NO_PICTURE, tensors=None), overlay=None)
+        return result if self._assignment.sends_outputs else replace(result, outputs={})
