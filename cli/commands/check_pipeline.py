@@ -19,7 +19,7 @@ def check_pipeline(
     from partita.video.pipeline.planning.rehearsal import rehearsal_on
     from partita.viewer.formats import check_output
 
-    job, pages, steps = sampled_job(options, source), {}, {}
+    job, pages, steps = sampled_job(options, source), dict[str, Path](), dict[str, object]()
     for number, name in enumerate(job.models) if report else ():
         assert report is not None
         check_output(report, [".html"])

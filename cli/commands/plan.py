@@ -32,25 +32,24 @@ def plan(
     ] = None,
 ) -> None:
     """Show where each part of a model, or of a pipeline's models, would run, and why."""
-    from partita.cli.reports.plan import print_plan
-    from partita.cli.reports.plan_json import plan_json
+    from partita.cli.reports.plan import print_plans
+    from partita.cli.reports.plan_json import plans_json
     from partita.video.pipeline.planning.plan_file import save_plans
+    from partita.video.pipeline.plans import Plans
 
     made = plan_for(options, source, out)
     if out and is_pipeline(options):
-        save_plans(made, out)
+        save_plans(Plans(made.plans, made.rates), out)
     elif out:
-        partita.save_plan(*made.by_step.values(), path=out)
-    for step, each in made.by_step.items():
-        if as_json:
-            print(plan_json(each, partita.explain(each)))
-        else:
-            console(stderr=False).print(step, end="\n" if step else "")
-            print_plan(console(stderr=False), each)
+        partita.save_plan(next(iter(made.plans.values())), out)
+    if as_json:
+        print(plans_json(made))
+    else:
+        print_plans(console(stderr=False), made)
     if out:
         say(f"Wrote {out}")
     if dump:
-        for number, (step, each) in enumerate(made.by_step.items()):
+        for number, (step, each) in enumerate(made.plans.items()):
             _dump(each, dump / folder_name(step, number))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from partita.cli.console import Exit, say
-from partita.cli.options.job import device_names, open_job, plan_job
+from partita.cli.options.job import device_names, open_job, plan_job, planned
 from partita.cli.options.model import ModelOptions
 from partita.cli.options.run import DecodingOptions, FlowOptions
 
@@ -46,7 +46,7 @@ def run(
     """Stream videos, images and cameras through a model or a pipeline."""
     from partita.cli.reports.run import run_with_progress
     from partita.video.pipeline.local import LocalRun
-    from partita.video.pipeline.plans import for_cluster
+    from partita.video.pipeline.plans import Plans, for_cluster
     from partita.video.pipeline.results import Results
     from partita.video.sinks.outputs import STDOUT, destinations
     from partita.viewer.run_record import run_record
@@ -72,7 +72,8 @@ def run(
             )
         summary = run_with_progress(results, places)
         if isinstance(results, LocalRun):
-            record.finish(results.engine.plan, summary.fps, job.flow.batch)
+            last = Plans({step: engine.plan for step, engine in results.engines.items()}, plans.rates)
+            record.finish(planned(last, job), summary.fps, job.flow.batch)
     if files := [*summary.files, *filter(None, (report, trace))]:
         say(f"Wrote {', '.join(map(str, files))}")
     if summary.interrupted or results.problems:

@@ -11,7 +11,7 @@ def demo(
         "partita-demo"
     ),
 ) -> None:
-    """Find shapes in a generated clip, with one detector split over FPGA, BM and CPU."""
+    """Find, track and count shapes in a generated clip, with one detector split over FPGA, BM and CPU."""
     from partita.cli.demo.show import run_demo
 
     run_demo(out)

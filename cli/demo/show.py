@@ -1,20 +1,25 @@
-"""The demo: make a clip, run the detector on three devices, and score it against the known boxes."""
+"""The demo: make a clip, find its shapes on three devices, track and count them, and score all that."""
 
 import contextlib
+import itertools
 import json
 from pathlib import Path
 
-import partita
 from partita.cli.console import console, say
-from partita.cli.demo.scene import FPS, LABELS, Scene
+from partita.cli.demo.scene import FPS, HEIGHT, LABELS, WIDTH, Scene
+from partita.cli.options.job import planned
 from partita.cli.reports.plan import print_plan
 from partita.cli.reports.run import run_with_progress
 from partita.devices.bm import toolchain
+from partita.support.errors import PartitaError
 from partita.support.files import write_whole, writing, written_whole
+from partita.video.pipeline.definition.pipeline import Pipeline
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
 from partita.video.pipeline.local import LocalRun
-from partita.video.settings import Settings
+from partita.video.pipeline.planning.placing import plan_steps
+from partita.video.pipeline.plans import Plans
+from partita.video.pipeline.tracking import require_tracker
 from partita.video.sinks.encode import Encoder
 from partita.video.sinks.outputs import Destination
 from partita.video.tasks.boxes import iou
@@ -26,6 +31,7 @@ MODEL = Path(__file__).with_name("detector.onnx")
 FRAMES = 60
 SEED = 7
 _MATCH_IOU = 0.5
+_LINE_Y = 2 * HEIGHT // 3  # clear of where the shapes start, since a track begins on its second frame
 
 
 def run_demo(folder: Path) -> None:
@@ -38,23 +44,25 @@ def run_demo(folder: Path) -> None:
         bm = "bm:sim"
         say("BM runs as bm:sim, through Sophgo's compiler and runtime on their simulator.\n")
 
-    job = Job(partita.load(MODEL), [clip], Settings(labels=LABELS), Flow())
-    # So small a model gains nothing from a cut, so pins make one. The CPU gets what both refuse.
-    pins = {"stem.*": "fpga:sim", "context.*": bm, "up.*": "fpga:sim", "boxes.cells": "cpu"}
-    plan = partita.partition(job.graph, ["fpga:sim", bm], objective="priority", pin=pins)
+    can_track = _can_track()
+    write_whole(file := folder / "shapes.toml", _pipeline_text(bm, can_track=can_track))
+    job = Job(Pipeline.load(file), [], None, Flow())
+    plans = plan_steps(job, objective="priority")
+    plan = plans.by_step["shapes"]
     print_plan(console(stderr=False), plan)
     say("")
 
     records: list[Record] = []
     places = [Destination(folder / "annotated.mp4", 0), Destination(folder / "detections.jsonl")]
     with run_record(folder / "run.html" if graphviz.is_installed() else None) as report:
-        results = LocalRun.of(job, plan, report.add)
+        results = LocalRun.of(job, plans, report.add)
         summary = run_with_progress(results, places, lambda result: records.append(result.record))
         if summary.interrupted:
             raise KeyboardInterrupt
-        report.finish(results.engine.plan, summary.fps)
-    found, known = sum(count_found(scene, record) for record in records), FRAMES * len(scene.shapes)
-    reported = sum(len(record["detections"]) for record in records)
+        report.finish(planned(Plans({"shapes": results.engine.plan}, plans.rates), job), summary.fps)
+    found = sum(count_found(scene, record | record["shapes"]) for record in records)
+    detections = [item for record in records for item in record["shapes"]["detections"]]
+    known, reported = FRAMES * len(scene.shapes), len(detections)
     facts = {
         "recall": found / known,
         "precision": found / max(1, reported),
@@ -63,16 +71,69 @@ def run_demo(folder: Path) -> None:
         "modelled_fps": results.engine.plan.predicted_fps,
         "measured_fps_with_simulators": summary.fps,
     }
+    if can_track:
+        facts["tracks"] = len({item["track"] for item in detections if "track" in item})
+        facts["crossings"] = records[-1]["gate"]["in"] + records[-1]["gate"]["out"]
+        facts["known_crossings"] = known_crossings(scene, FRAMES)
     write_whole(folder / "summary.json", json.dumps(facts, indent=2) + "\n")
     console(stderr=False).print(
         f"\nRecall {found / known:.1%}: {found} of the clip's {known} boxes found, {reported - found} false.",
         style="bold",
     )
+    if can_track:
+        console(stderr=False).print(
+            f"Followed {facts['tracks']} tracks for its {len(scene.shapes)} shapes, and counted "
+            f"{facts['crossings']} of {facts['known_crossings']} crossings of the line.",
+            style="bold",
+        )
     say(f"Watch {places[0].path}. Beside it are clip.mp4, detections.jsonl and summary.json.")
+    say(f"The pipeline is {file}: change it, and give it to `partita run`.")
     if report.page:
         say(f"Open {report.page} to explore the plan and the run.")
     else:
         say(f"The demo can also draw its plan and its run. {graphviz.HOW_TO_INSTALL}")
+
+
+def _can_track() -> bool:
+    try:
+        require_tracker()
+    except PartitaError as error:
+        say(f"The demo can also track and count its shapes. {error}\n")
+        return False
+    return True
+
+
+def _pipeline_text(bm: str, *, can_track: bool) -> str:
+    shapes = f"""\
+version = 1
+devices = ["fpga:sim", "{bm}"]  # the CPU gets what both refuse
+
+[streams.clip]
+url = "clip.mp4"
+
+[steps.shapes]
+model = {json.dumps(str(MODEL), ensure_ascii=False)}
+labels = {json.dumps(LABELS)}
+# So small a model gains nothing from a cut, so pins make one.
+pin = {{ "stem.*" = "fpga:sim", "context.*" = "{bm}", "up.*" = "fpga:sim", "boxes.cells" = "cpu" }}
+"""
+    counting = f"""\
+track = true
+
+[steps.gate]
+line = [[0, {_LINE_Y}], [{WIDTH}, {_LINE_Y}]]
+on = "shapes"
+"""
+    return shapes + counting if can_track else shapes
+
+
+def known_crossings(scene: Scene, frames: int) -> int:
+    """How often a shape's middle passes the line."""
+    count = 0
+    for shape in scene.shapes:
+        sides = [(box[1] + box[3]) / 2 > _LINE_Y for box in map(shape.box, range(frames))]
+        count += sum(before != after for before, after in itertools.pairwise(sides))
+    return count
 
 
 def write_clip(scene: Scene, path: Path, frames: int) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from partita.video.pipeline.job import Job
     from partita.video.pipeline.planning.rehearsal import Rehearsal
     from partita.video.pipeline.plans import Plans
+    from partita.viewer.planned import Planned
 
 
 def is_pipeline(options: ModelOptions) -> bool:
@@ -84,17 +85,26 @@ def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = 
     return plans
 
 
-def plan_for(options: ModelOptions, source: str | None, out: Path | None) -> "Plans":
+def plan_for(options: ModelOptions, source: str | None, out: Path | None) -> "Planned":
     """For `plan` and `view`, which place as `run` would on `source`. `out` is to be written afterwards."""
     from partita.support.files import refuse_overwriting
     from partita.video.pipeline.plans import Plans
 
     if source is None and not is_pipeline(options):
-        return Plans.of_one(options.partition(options.load(out)))
+        return planned(Plans.of_one(options.partition(options.load(out))), None)
     job = sampled_job(options, source)
     if out:
         refuse_overwriting(out, [*options.files, *job.files])
-    return plan_job(options, job)
+    return planned(plan_job(options, job), job)
+
+
+def planned(plans: "Plans", job: "Job | None") -> "Planned":
+    from partita.viewer.planned import Planned
+
+    if job is None or job.pipeline.is_plain:
+        return Planned(plans.by_step, plans.rates)
+    file = job.pipeline.file
+    return Planned(plans.by_step, plans.rates, job.pipeline.steps, name=file.stem if file else "pipeline")
 
 
 def folder_name(step: str, number: int) -> str:

@@ -7,12 +7,14 @@ from rich.console import Console
 from partita.cli.reports.tables import milliseconds, print_table
 from partita.devices import Device
 from partita.video.bench import SOURCE, Timing
+from partita.viewer.planned import Planned
 from partita.viewer.words import rate_unit
 
 
 def print_timings(console: Console, timings: Sequence[Timing], name: str) -> None:
     serial, pipelined, *_ = timings
-    plain = pipelined.plans.by_step.get("")
+    planned = {item.name: Planned(item.plans.by_step, item.plans.rates) for item in timings}
+    plain = planned[pipelined.name].plain
     unit = rate_unit(plain) if plain else "frames/s"
     columns = ["run", f">measured {unit}", ">of serial", f">modelled {unit}", "devices"]
     rows = [
@@ -20,7 +22,7 @@ def print_timings(console: Console, timings: Sequence[Timing], name: str) -> Non
             item.name,
             f"{item.fps:.1f}",
             f"{item.fps / serial.fps:.2f}x",
-            "" if item is serial else f"{min(x.predicted_fps for x in item.plans.by_step.values()):.1f}",
+            "" if item is serial else f"{planned[item.name].predicted_fps:.1f}",
             ", ".join(_used(item)),
         )
         for item in timings

@@ -1,6 +1,7 @@
 """The commands on a pipeline file."""
 
 import json
+import os
 import shutil
 
 import onnx
@@ -78,3 +79,17 @@ def test_every_region_and_classes_are_flags(site):
     assert first["detections"]
     assert all(item["box"][2] <= 20 for item in first["detections"])
     assert "detections" not in second
+
+
+def test_the_demo_tracks_and_counts_its_shapes(tmp_path):
+    run = partita_command("demo", "--out", tmp_path, env=os.environ | {"PARTITA_CACHE_DIR": str(tmp_path)})
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["tracks"] in (4, 5)  # where two shapes overlap, the detector sees a third
+    assert summary["crossings"] == summary["known_crossings"] > 0, run.stdout
+
+
+def test_check_measures_each_model(site):
+    run = partita_command("check", site, site.with_name("clip.mp4"), "--json")
+    steps = json.loads(run.stdout)["steps"]
+    assert list(steps) == ["find", "level"]
+    assert all(x["cosine"] > 0.999 for step in steps.values() for x in step["outputs"].values())

@@ -212,7 +212,7 @@ class Job:
         elif first is not None or (name is not None and is_stream(name)):
             with naming(self.pipeline.where(next(iter(self.pipeline.models)))):
                 require_picture_input(self._given, self._rows)
-        if first is not None and not lenient:
+        if first is not None and not (lenient and among_others and not self.flow.keep_open):
             check_points(self.pipeline, self.pipeline.steps_of(given_name), first.size, video.name)
         self.names.append(video.name)
         self.given_names.append(given_name)

@@ -6,6 +6,7 @@ there is a failure judged, so it comes after the results before it.
 
 import contextlib
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -87,6 +88,7 @@ class LocalRun(Results):
         )
         self._tasks: dict[int, Task] = {}
         self._problems: dict[int, list[str]] = {}
+        self._replayed: dict[int, int] = {}  # by stream: the last frame that another run has delivered
         self._may_read: Future[FileTurns] = Future()
         self._warned_late = False
         for stream, position in (positions or dict.fromkeys(range(len(job.sources)))).items():
@@ -143,6 +145,9 @@ class LocalRun(Results):
         return room
 
     def _enrol(self, stream: int, position: Position) -> None:
+        if position is not None and self.job.pipeline.remembers and self.job.is_on_disk(stream):
+            # Its frames so far go through again, unreported, so that tracks and counts go on as they were.
+            self._replayed[stream], position = position[0], None
         self.readers[stream] = Reader(self.job, stream, position, self._inbox, self.ledger, self._trace)
         self._inbox.add(stream)
         if self._supervisor is not None:
@@ -190,6 +195,8 @@ class LocalRun(Results):
     def _deliver(self, item: Item) -> Result | None:
         if isinstance(item, End):
             self._end(item)
+        elif item.ticket.frame.index <= self._replayed.get(item.ticket.stream, -math.inf):
+            self.ledger.add(item.ticket.stream, read=-1)
         elif item.ticket.stream in self.failures:
             self.ledger.add(item.ticket.stream, dropped="stopped")
         elif isinstance(item, Failed):

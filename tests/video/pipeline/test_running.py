@@ -13,6 +13,10 @@ import partita
 from partita import PartitaError
 from partita.devices import PacedDevice
 from partita.video import Pipeline, Settings, save_plan, stream, write
+from partita.video.pipeline.flow import Flow
+from partita.video.pipeline.job import Job
+from partita.video.pipeline.local import LocalRun, engines_for
+from partita.video.pipeline.planning.placing import plan_steps
 from partita.video.pipeline.runners import model as model_runner
 from tests.support.clips import read_clip, write_clip
 from tests.support.graphs import chain
@@ -202,3 +206,24 @@ def test_write_takes_a_generator_of_results(tmp_path):
         write(iter(results), clip)
     with pytest.raises(PartitaError, match="one is a dict"):
         write([{"frame": 0}], lines)
+
+
+def test_a_file_that_another_run_began_goes_on_with_the_same_tracks_and_counts(tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", moving_square(18))
+    pipeline = Pipeline({"find": finder(track=True), "gate": GATE}, devices=[PacedDevice("paced")])
+    job = Job(pipeline, [clip], None, Flow())
+    engines = engines_for(job, plan_steps(job))
+    with engines["find"], LocalRun(job, engines, positions={0: (14, 14 / 25)}) as run:
+        assert [result.record for result in run] == records(pipeline, [clip])[15:]
+    assert (run.counts[0].read, run.counts[0].delivered) == (3, 3)
+
+
+def test_blur_holds_on_skipped_frames(tmp_path):
+    picture = BLACK.copy()
+    picture[20:44, 30:54, 0] = 255
+    picture[20:44, 30:54, 1:] = (np.arange(24) // 2 % 2 * 255)[None, :, None]
+    pipeline = Pipeline({"find": finder(blur=True, every=3)}, devices=[PacedDevice("paced")])
+    write(stream(pipeline, [[picture] * 6]), out := tmp_path / "out.mp4")
+    stripes = [np.abs(np.diff(rgb[24:40, 34:50, 1].astype(int))).max() for _, rgb in read_clip(out)]
+    assert len(stripes) == 6
+    assert max(stripes) < 40

@@ -73,6 +73,12 @@ class Pipeline:
     def models(self) -> dict[str, Model]:
         return {name: step for name, step in self.steps.items() if isinstance(step, Model)}
 
+    @property
+    def remembers(self) -> bool:
+        """Whether a frame's record can depend on the frames before it."""
+        everywhere = (step for name in (None, *self.streams) for step in self.steps_of(name).values())
+        return any(not isinstance(step, Model) or step.track or step.every > 1 for step in everywhere)
+
     def steps_of(self, stream: str | None) -> Mapping[str, Step]:
         """The steps as they run on the stream of this name."""
         return self.streams[stream].steps if stream in self.streams else self.steps
@@ -236,7 +242,9 @@ def _devices(given: object, file: Path | None) -> tuple[str | Device, ...] | Non
         return None
     if isinstance(given, str):
         given = given.split(",")
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+    listed: list[Any] = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+    )
     if not listed or not all(isinstance(item, str | Device) for item in listed):
         where = f"In {file}, devices" if file else "devices"
         raise VideoError(f"{where} must be a list of names such as ['bm:0', 'cpu'], not {given!r}.")

@@ -95,13 +95,13 @@ def rehearsal_on(job: Job, source: Source, count: int, stream: str | None = None
     references = {step: _Reference(x.open_graph or x.usual.graph) for step, x in job.step_models.items()}
     pictures = dict.fromkeys(job.models, 0.0)
 
-    def count(span: Span) -> None:
+    def tally(span: Span) -> None:
         if span.phase == "preprocess":
             pictures[span.step] += len(span.frames) / len(frames)
 
     lane, size = Lane("rehearsal"), trial.frames_together
     try:
-        with contextlib.closing(Work(trial, references, lane, count)) as work:
+        with contextlib.closing(Work(trial, references, lane, tally)) as work:
             for first in range(0, len(frames), size):
                 future = Future[Sequence[Item]]()
                 work.submit([Ticket(0, frame, False, 0.0) for frame in frames[first : first + size]], future)
