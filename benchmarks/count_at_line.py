@@ -2,8 +2,8 @@
 
 python -m benchmarks.count_at_line [--frames 200] [--rounds 5]
 
-The clips have the model's size, so neither resizes. One shows the demo's shapes to its small detector. In the
-other, the shapes are copies of a real face, for CenterFace.
+One clip shows the demo's shapes to its tiny detector, so that decoding and tracking are most of the work. In
+the other, the shapes are copies of a real face, for CenterFace at the clip's size.
 """
 
 import argparse
@@ -49,9 +49,11 @@ def by_hand(model: Path, clip: Path) -> Counts:
         frame_rate=FPS, track_activation_threshold=0.25, high_conf_det_threshold=0.25
     )
     name, was_above, up, down = session.get_inputs()[0].name, {}, 0, 0
+    height, width = session.get_inputs()[0].shape[2:]
     with av.open(str(clip)) as container:
         for frame in container.decode(video=0):
-            x = frame.to_ndarray(format="rgb24").transpose(2, 0, 1).astype(np.float32, order="C")
+            pixels = frame.to_ndarray(format="rgb24", width=width, height=height)
+            x = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
             tracked = tracker.update(detections(session.run(None, {name: x[None]})))
             for track, box in zip(tracked.tracker_id, tracked.xyxy, strict=True):
                 if track >= 0:
