@@ -125,7 +125,7 @@ class _Http:
             raise
 
     async def _serve(self, audience: Audience, chores: Lane) -> None:
-        status = Status(self._streams)
+        status = Status(self._streams, self._planned)
         logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)  # it would log what clients send
         config = uvicorn.Config(
             Api(self._streams, status, audience, chores, self._token, self._planned).app(),

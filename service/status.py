@@ -9,6 +9,7 @@ from partita.scheduler.statistics import percentiles
 from partita.service.channel import Channel
 from partita.service.streams import State, Streams
 from partita.video.tasks.task import Record
+from partita.viewer.planned import Planned
 
 _SAMPLES_KEPT = 6  # of the devices' busy times, a second apart
 
@@ -58,9 +59,10 @@ class DeviceStatus:
 
 
 class Status:
-    def __init__(self, streams: Streams) -> None:
+    def __init__(self, streams: Streams, planned: Planned) -> None:
         self._streams, self._run = streams, streams.run
         self._samples: deque[tuple[float, Counter[str]]] = deque(maxlen=_SAMPLES_KEPT)
+        self._devices = planned.devices  # a later plan lacks those that are taken out
         self.sample()
 
     def sample(self) -> None:
@@ -99,7 +101,6 @@ class Status:
         (first_s, before), (last_s, busy_s) = self._samples[0], self._samples[-1]
         engines = self._run.engines.values()
         out = {name for engine in engines for name in executor_of(engine).devices_out}
-        known = {device.name: device for engine in engines for device in engine.plan.request.all_devices}
         return [
             DeviceStatus(
                 name,
@@ -108,7 +109,7 @@ class Status:
                 round(busy_s[name], 3),
                 bool(device.simulation),
             )
-            for name, device in known.items()
+            for name, device in self._devices.items()
         ]
 
     def _tallies(self, channel: Channel, kind: str, keys: tuple[str, ...]) -> dict[str, Record]:

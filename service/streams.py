@@ -18,7 +18,7 @@ from partita.support.errors import OutputError, PartitaError
 from partita.video.pipeline.job import Result
 from partita.video.pipeline.local import LocalRun
 from partita.video.sinks.outlet import Outlet
-from partita.video.sinks.outputs import extended
+from partita.video.sinks.outputs import LIVE_ROOM, extended
 from partita.video.sinks.records import growing_lines
 from partita.video.sinks.sink import Resuming
 from partita.video.sinks.videos import growing_video, published_video
@@ -26,7 +26,6 @@ from partita.video.sinks.videos import growing_video, published_video
 State: TypeAlias = Literal["connecting", "running", "down", "ended", "failed"]
 
 MOST_STREAMS = 64
-_ROOM = 32  # results that may wait for a disk or a server. After that, a camera's are dropped and counted
 _log = logging.getLogger("partita")
 
 
@@ -56,7 +55,10 @@ class Streams:
         job = run.job
         for stream, source in enumerate(job.sources):
             name = job.given_names[stream] = job.given_names[stream] or f"stream{stream}"
-            self._check_room(name)
+            try:
+                self._check_room(name)
+            except Refusal as refusal:
+                raise PartitaError(f"The stream {name!r} cannot be served. {refusal}") from None
             channel = Channel(name, source if isinstance(source, str) else source.name, is_saved=False)
             self._enrol(channel, stream)
             self._open_outputs(channel, stream, is_sole=len(job.sources) == 1)
@@ -192,7 +194,7 @@ class Streams:
                 lambda first: published_video(url, fps, paced="utc" not in first.result.record),
             )
         for kind, sink in sinks.items():
-            outlet = Outlet(self._supervisor, f"the {kind} of {name}", partial(_itself, sink), _ROOM)
+            outlet = Outlet(self._supervisor, f"the {kind} of {name}", partial(_itself, sink), LIVE_ROOM)
             channel.outputs[kind] = Output(outlet, sink)
 
     def _end(self, stream: int) -> None:

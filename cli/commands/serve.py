@@ -73,7 +73,9 @@ class KeepingOptions:
         publish = rtsp_url(self.out) if self.out is not None else None
         if self.out is not None and publish is None:
             raise typer.BadParameter("--out takes an rtsp:// address here. For files, use --record DIR.")
-        archive = self.record and Archive(
+        if self.record is None:
+            return Keeping(None, self.state, publish, self.max_streams)
+        archive = Archive(
             self.record,
             _amount("--record-length", self.record_length or "5m", _SECONDS, "30s or 5m"),
             _amount("--record-max-age", self.record_max_age, _SECONDS, "12h or 7d"),

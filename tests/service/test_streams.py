@@ -10,11 +10,15 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import partita
+from partita.cli.demo.scene import Scene
+from partita.cli.demo.show import MODEL
 from partita.service import server, watching
 from partita.service.cameras import read_state
 from partita.video import Settings
 from partita.video.sinks.sink import Rendering
+from tests.support import levels
 from tests.support.clips import grey_ramp, write_clip
+from tests.support.probe import Probe
 from tests.support.service import PASSWORD, HttpCamera, dead_camera, serving, until
 
 
@@ -83,6 +87,32 @@ def test_a_stream_whose_decoder_raises_is_read_again_and_keeps_its_counts(camera
             {"postprocess": 1},
         )
         client.delivers("a")
+
+
+def test_a_device_that_is_taken_out_is_reported(camera):
+    broken = threading.Event()
+    device = Probe("shaky", lambda phase, level: phase == "dispatch" and broken.is_set() and 1 / 0)
+    plan = partita.partition(partita.load(levels.MODEL), [device], objective="priority")
+    with serving(plan, flow={"on_device_failure": "fallback"}) as client:
+        client.add("a", camera.url)
+        until(lambda: metrics_of(client)["partita_device_busy_seconds_total", "shaky"] > 0)
+        broken.set()
+        until(lambda: metrics_of(client)["partita_device_up", "shaky"] == 0)
+        client.delivers("a")
+
+
+def test_a_pipelines_zones_are_counted_for_each_stream(tmp_path):
+    (tmp_path / "site.toml").write_text(
+        f"""version = 1
+        devices = ["cpu"]
+        steps.shapes = {{model = "{MODEL}"}}
+        steps.all = {{zone = [[0, 0], [640, 0], [640, 384], [0, 384]], on = "shapes"}}"""
+    )
+    scene, pipeline = Scene(1), partita.video.Pipeline.load(tmp_path / "site.toml")
+    with HttpCamera([scene.draw(0)], fps=5) as yard, serving(pipeline, settings=None) as client:
+        client.add("yard", yard.url)
+        assert client.delivers("yard")["zones"]["all"]["count"] == len(scene.shapes)
+        assert metrics_of(client)["partita_zone_objects", "all", "yard"] == len(scene.shapes)
 
 
 def test_a_file_ends_and_stays_listed(tmp_path):

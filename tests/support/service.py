@@ -56,9 +56,11 @@ class Client(httpx.Client):
 
 
 @contextlib.contextmanager
-def serving(model=None, inputs=(), settings=levels.AS_IS, token=None, cameras=(), **keeping):
+def serving(model=None, inputs=(), settings=levels.AS_IS, token=None, cameras=(), flow=None, **keeping):
     model = model or partita.partition(partita.load(levels.MODEL), ["cpu"])
-    run = partita.video.stream(model, list(inputs), settings, keep_open=True, on_stream_failure="continue")
+    run = partita.video.stream(
+        model, list(inputs), settings, keep_open=True, on_stream_failure="continue", **flow or {}
+    )
     ready = threading.Event()
     with server.bound("127.0.0.1", 0, has_token=False) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -6,7 +6,7 @@ import time
 from io import FileIO
 from pathlib import Path
 
-from partita.support.files import write_whole
+from partita.support.files import written_whole
 
 _SYNC_S = 0.5
 
@@ -50,9 +50,13 @@ class GrowingFile:
                 os.fsync(self._file.fileno())
 
     def _begin(self, piece: bytes) -> None:
-        write_whole(self._path, piece)
+        with written_whole(self._path) as scratch, scratch.open("wb") as file:
+            file.write(piece)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the name with nothing in it
         self._file = FileIO(self._path, "a")
         sync_folder(self._path.parent)
+        self._synced_s = time.monotonic()
 
     def _append(self, file: FileIO, piece: bytes) -> None:
         rest = memoryview(piece)

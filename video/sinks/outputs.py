@@ -24,8 +24,8 @@ from partita.video.sinks.videos import growing_video, published_video, rtsp_host
 from partita.video.sources.urls import is_stream, without_secrets
 
 STDOUT = Path("-")
-ROOM = 8
-"""How many results may wait for a sink. Each holds its frame."""
+_FILE_ROOM, LIVE_ROOM = 8, 32
+"""How many results, each with its frame, may wait for a sink. A camera's must outlast a slow disk's pause."""
 _SUFFIXES = (".jsonl", ".mp4", ".npz")
 _log = logging.getLogger("partita")
 
@@ -133,8 +133,9 @@ class Outputs:
         with self._interrupts.held():  # or the files would disagree on the last frame
             for place in places:
                 if place not in self._outlets:
+                    room = LIVE_ROOM if self._is_live(place.stream) else _FILE_ROOM
                     name = without_secrets(place.url or str(place.path))
-                    self._outlets[place] = Outlet(self._supervisor, name, partial(self._open, place), ROOM)
+                    self._outlets[place] = Outlet(self._supervisor, name, partial(self._open, place), room)
                 self._outlets[place].put(rendering)
 
     def close(self, *, keep: bool) -> PartitaError | None:
