@@ -132,7 +132,8 @@ def _tint(picture: Array, rle: Record, colour: Colour) -> None:
 
 
 def _colour(item: Record) -> Colour:
-    return COLOURS[int(item.get("track", item.get("class", 0))) % len(COLOURS)]
+    number = item["track"] if "track" in item else item.get("class")
+    return COLOURS[int(number or 0) % len(COLOURS)]
 
 
 def _text_size(picture: Array) -> int:
