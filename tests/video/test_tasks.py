@@ -116,7 +116,7 @@ def test_what_the_model_sees_comes_back_to_where_it_is_in_the_frame(width, heigh
     picture[box[1] : box[3], box[0] : box[2]] = 255
     job = job_for(chain((1, 1, 192, 256), "Abs"), picture, resize=resize, task="mask")
     seen = job.batch([frame := Frame(picture, 0, 0)])["x"]
-    [mask] = job.result(0, frame, {"y": seen}, 0).record["masks"]
+    [mask] = job.model.decode(frame, {"y": seen})["masks"]
     np.testing.assert_allclose(mask["box"], box, atol=2)
     rows, columns = np.nonzero(seen[0, 0] > 0.5)
     found = job.preprocess.view(frame).to_frame(
