@@ -35,6 +35,8 @@ class Builder:
     cores: int
     check: bool
     _stop: threading.Event = field(default_factory=threading.Event)
+    _building: threading.Lock = field(default_factory=threading.Lock)
+    """A trial may crash the simulator, which another lane would take for its own bmodel's doing."""
 
     def interrupt(self) -> None:
         self._stop.set()
@@ -46,7 +48,7 @@ class Builder:
         if not module.outputs:
             return Reshaping(graph, self.worker)
         key = key_of(module)
-        with cache.locked(key):
+        with self._building, cache.locked(key):
             entry = cache.read(key)
             if entry is None or not entry.faults:
                 try:

@@ -12,7 +12,7 @@ from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Executable, Refusal
 from partita.support.errors import NodesRejected
 
-_DTYPES = {"fp16": np.float16, "bf16": onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)}
+_ELEMENT_TYPES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 _WEIGHTLESS = ("Resize", "Upsample")  # their constants are not computed with
 LARGEST_FP16 = float(np.finfo(np.float16).max)
 
@@ -63,5 +63,6 @@ class RoundingExecutable(Executable):
 def _rounded(array: Array, precision: str) -> Array:
     if precision == "fp32":
         return array
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(_ELEMENT_TYPES[precision])
     with np.errstate(over="ignore"):
-        return array.astype(_DTYPES[precision]).astype(np.float32)
+        return array.astype(dtype).astype(np.float32)

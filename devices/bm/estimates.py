@@ -67,7 +67,8 @@ def _estimates_s(module: Module) -> list[float]:
     except (Fault, DeviceError) as error:
         if isinstance(error, DeviceError) and not is_late.is_set():
             raise
-        cause = f"it took over {_LONGEST_S:.0f} s" if is_late.is_set() else error
+        late = f"it took over {_LONGEST_S:.0f} s (`partita cache --clear costs` asks again)"
+        cause = late if is_late.is_set() else error
         _log.warning("The %s keeps its modelled costs for this model: %s.", module.target, cause)
         return []
     finally:

@@ -28,7 +28,8 @@ class Module:
         self.graph = graph
         self.arithmetic = (arithmetic or Arithmetic.uniform(graph, target.precision)).fused(graph)
         self.target = Target(target.chip, self.arithmetic.narrowest)
-        net, precisions = Subgraph(graph, graph.inputs, self.target), {}
+        net = Subgraph(graph, graph.inputs, self.target)
+        precisions: dict[Tensor, str] = {}
         for node in graph.nodes:
             before = len(net.layers)
             bridge(net, node)

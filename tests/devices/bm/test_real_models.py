@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import partita
+from benchmarks import bm_int8
 from partita.graph.work import multiply_adds
 from partita.video import read
 from tests.support.downloads import fetch
@@ -47,3 +48,11 @@ def test_a_real_model_runs_on_the_simulator(name):
     assert_matches(found, right, 1e-4)
     assert share >= 0.95
     assert ("cpu" in plan.placement.values()) == (name == "ocr_rec")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "precision"), [("resnet18", "int8"), ("centerface", "auto")])
+def test_int8_keeps_a_real_models_answers_on_frames_outside_the_calibration(name, precision):
+    cosine, share_in_int8 = bm_int8.measure(name, precision, "bm:sim", frames=3)
+    assert cosine >= 0.98
+    assert share_in_int8 >= (0.99 if precision == "int8" else 0.3)
