@@ -67,7 +67,7 @@ def _has_room(pipe: IO[str]) -> bool:
 def whole_arrays(path: Path) -> Iterator[Write]:
     """Each output stacked over the frames, or as `NAME/FRAME` if its shape varies. Frames wait on disk."""
     entries: dict[str, list[tuple[int, tuple[int, ...], np.dtype[Any]]]] = {}
-    indices: list[int] = []
+    indices: dict[str, list[int]] = {}  # by output, since a frame that a step skips has none of that step's
     with written_whole(path) as scratch, writing(path), tempfile.TemporaryFile(dir=scratch.parent) as spool:
 
         def write(rendering: Rendering) -> None:
@@ -80,13 +80,13 @@ def whole_arrays(path: Path) -> Iterator[Write]:
                 start = spool.tell()
                 spool.write(array.tobytes())
                 entries.setdefault(name, []).append((start, array.shape, array.dtype))
-            indices.append(result.frame.index)
+                indices.setdefault(name, []).append(result.frame.index)
 
         yield write
-        # Frames that the caller made may repeat a number, as from two clips in a row.
-        numbers = indices if len(set(indices)) == len(indices) else range(len(indices))
         with zipfile.ZipFile(scratch, "w") as archive:
             for name, frames in entries.items():
+                # Frames that the caller made may repeat a number, as from two clips in a row.
+                numbers = indices[name] if len(set(indices[name])) == len(frames) else range(len(frames))
                 alike = all(frame[1] == frames[0][1] for frame in frames)
                 apart = {f"{name}/{number}": [x] for number, x in zip(numbers, frames, strict=True)}
                 members = {name: frames} if alike else apart
