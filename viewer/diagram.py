@@ -129,16 +129,39 @@ def overview(plan: Plan) -> Diagram:
 
 
 def interior(segment: Segment) -> Diagram:
-    """A segment's groups, between a port for each of its inputs and outputs."""
+    """A segment's groups, between a port for each of its inputs and outputs.
+
+    A calibrated value that enters or leaves int8 there passes a conversion, which its readers share.
+    """
     graph, diagram = segment.model, Diagram()
     holders = {name: diagram.add(Box("port", name)) for name in segment.inputs}
+    made_in = {name: port.precision for name, port in segment.inputs.items()}
+    converted: dict[str, int] = {}
+
+    def holder(name: str, wanted: str) -> int:
+        value, is_int8 = graph.values[name], made_in[name] == "int8"
+        if is_int8 == (wanted == "int8") or not (value.is_float32 and segment.calibration.ranges):
+            return holders[name]
+        if name not in converted:
+            box = Box("conversion", f"{made_in[name]} to {wanted}", _verb(made_in[name], wanted), value)
+            converted[name] = diagram.add(box)
+            diagram.links.append(Link(holders[name], converted[name], value))
+        return converted[name]
+
+    def add(box: Box, wanted: Mapping[str, str]) -> int:
+        sources = {name: holder(name, precision) for name, precision in wanted.items()}
+        index = diagram.add(box)
+        diagram.links += [Link(source, index, graph.values[name]) for name, source in sources.items()]
+        return index
+
     for group in segment.groups:
         first, last = group.nodes[0], group.nodes[-1]
-        index = diagram.add(Box("group", " + ".join(node.op for node in group.nodes), first.name, group))
-        diagram.links += [Link(holders[name], index, graph.values[name]) for name in graph.variables(first)]
+        box = Box("group", " + ".join(node.op for node in group.nodes), first.name, group)
+        index = add(box, dict.fromkeys(graph.variables(first), group.precision))
         holders.update(dict.fromkeys(last.writes, index))
-    for name in segment.outputs:
-        diagram.links.append(Link(holders[name], diagram.add(Box("port", name)), graph.values[name]))
+        made_in.update(dict.fromkeys(last.writes, group.precision))
+    for name, port in segment.outputs.items():
+        add(Box("port", name), {name: port.precision})
     return diagram
 
 
@@ -168,6 +191,11 @@ def _conversion(value: Value, chain: list[Conversion]) -> Box:
     way = f"{source.memory} to {target.memory}" if source.memory != target.memory else "on the host"
     if before == after:
         return Box("transfer", f"copy {way}", subject=chain)
-    verbs = ["dequantise"] * (source.precision == "int8") + ["quantise"] * (target.precision == "int8")
-    note = f"{verbs[0]}, {way}" if len(verbs) == 1 else way
+    note = ", ".join(filter(None, (_verb(source.precision, target.precision), way)))
     return Box("conversion", f"{before} to {after}", note, chain)
+
+
+def _verb(source: str, target: str) -> str:
+    if (source == "int8") == (target == "int8"):
+        return ""
+    return "quantise" if target == "int8" else "dequantise"

@@ -121,8 +121,10 @@ def _groups(
                 f"<b>{_text(node.op)}</b>  {_small(node.name)}{_LEFT}" for node in box.subject.nodes
             )
             yield f'b{owner}_{index} [label=<{label}> color="{colour}" fillcolor=white]'
+        elif box.kind == "conversion":
+            yield f"b{owner}_{index} [{_plain_box(box)}]"
     for link in inner.links:
-        groups = [f"b{owner}_{end}" for end in (link.source, link.target) if inner.boxes[end].kind == "group"]
+        groups = [f"b{owner}_{end}" for end in (link.source, link.target) if inner.boxes[end].kind != "port"]
         if len(groups) == 2:
             yield f"{groups[0]} -> {groups[1]} [label=<  {_text(words.shape(link.value))}>]"
         else:

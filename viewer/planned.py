@@ -9,6 +9,7 @@ from typing import Protocol
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST
+from partita.graph.partition.together import joint_loads_s
 
 _PLAIN = ""
 
@@ -53,11 +54,8 @@ class Planned:
     @cached_property
     def loads_s(self) -> Mapping[str, float]:
         """Seconds a frame, over all steps, for one lane of each device in use and for "host"."""
-        used = [name for name in self.devices if any(name in plan.devices for plan in self.plans.values())]
-        return {
-            name: sum(self.rate(step) * plan.loads_s.get(name, 0.0) for step, plan in self.plans.items())
-            for name in (*used, HOST.memory)
-        }
+        loads_s = joint_loads_s(self.plans, {step: self.rate(step) for step in self.plans})
+        return {name: loads_s[name] for name in (*self.devices, HOST.memory) if name in loads_s}
 
     @property
     def bottleneck(self) -> str:

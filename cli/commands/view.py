@@ -6,18 +6,25 @@ from typing import Annotated
 import typer
 
 from partita.cli.console import say
+from partita.cli.options.job import plan_for
 from partita.cli.options.model import ModelOptions
 
 
 def view(
     options: ModelOptions,
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[INPUT]", help="Place as a run on this would: at its size, and with its decoding."
+        ),
+    ] = None,
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="An .html, .svg, .png or .dot file.")
     ] = Path("plan.html"),
 ) -> None:
-    """Draw the plan: as a page to explore, or as a picture."""
+    """Draw a model's plan, or a pipeline's: as a page to explore, or as a picture."""
     from partita.viewer import formats
 
     formats.check_output(out)
-    formats.view(options.partition(options.load(out)), out)
+    formats.view(plan_for(options, source, out), out)
     say(f"Wrote {out}")

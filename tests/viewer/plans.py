@@ -1,10 +1,16 @@
 """Plans to draw."""
 
+from itertools import count
+from types import SimpleNamespace
+
 import numpy as np
 
 import partita
 from partita.cli.demo.show import MODEL
 from partita.devices import PacedDevice
+from partita.scheduler.statistics import Span
+from partita.viewer.planned import Planned
+from tests.support.graphs import chain
 
 AWKWARD_NAMES = [
     "a:0",
@@ -22,6 +28,37 @@ LARGE_SHAPES = ("chain", "residual", "tangle", "fan")
 def detector_plan():
     pins = {"stem.*": "fpga:sim", "context.*": "bm:emu", "up.*": "fpga:sim"}
     return partita.partition(partita.load(MODEL), ["fpga:sim", "bm:emu"], objective="priority", pin=pins)
+
+
+def paced_plan(*ops, **options):
+    devices = [PacedDevice("npu", 0.001, {"Sin"}), PacedDevice("rest", 0.004)]
+    return partita.partition(partita.load(chain((1,), *ops)), devices, **options)
+
+
+def site():
+    """`read` works on the crops of `cars`, and `gate` counts them."""
+    plans = {"cars": paced_plan("Sin", "Cos", objective="priority"), "read": paced_plan("Sin")}
+    kinds = {"cars": ("model", None), "read": ("model", "cars"), "gate": ("line", "cars")}
+    steps = {name: SimpleNamespace(kind=kind, on=on) for name, (kind, on) in kinds.items()}
+    return Planned(plans, {"cars": 0.5, "read": 3.0}, steps, "site")
+
+
+def spans_of(planned, batches):
+    """A run that does one thing at a time. `batches` gives each one's step, and the frame of each row."""
+    clock, decoded = count(), set()
+
+    def span(batch, stage, device, lane, phase, step="", frames=()):
+        start_s = next(clock) / 1000
+        return Span(batch, stage, device, lane, phase, start_s, start_s + 0.001, step, tuple(frames))
+
+    for number, (step, frames) in enumerate(batches):
+        for stream, index in sorted(set(frames) - decoded):
+            yield span(index, f"stream {stream}", "host", f"reader #{stream}", "decode")
+        decoded.update(frames)
+        yield span(number, "preprocess", "host", "source", "preprocess", step, frames)
+        for segment in Planned.of(planned).plans[step].segments:
+            yield span(number, segment.name, segment.device, f"{segment.device} #0", "dispatch", step)
+        yield span(number, "postprocess", "host", "results", "postprocess", step)
 
 
 def awkward_plan():

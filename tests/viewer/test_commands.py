@@ -33,6 +33,15 @@ def test_view_writes_a_page(folder):
     assert [device["name"] for device in content(folder / "plan.html")["devices"]] == ["fpga:sim", "cpu"]
 
 
+def test_view_takes_a_pipeline_and_an_input(folder):
+    step = f"model = {json.dumps(str(MODEL))}"
+    (folder / "site.toml").write_text(f'version = 1\n[steps.a]\n{step}\n[steps.b]\n{step}\non = "a"\n')
+    run = partita_command("view", "site.toml", "clip.mp4", "--devices", "cpu", cwd=folder)
+    assert run.returncode == 0, run.stderr
+    shown = content(folder / "plan.html")
+    assert (shown["model"], [plan["step"] for plan in shown["steps"]]) == ("site", ["a", "b"])
+
+
 def test_run_writes_a_page_and_a_trace_that_agree(folder):
     files = "--report", "run.html", "--trace", "trace.json"
     run = partita_command("run", MODEL, "clip.mp4", "--devices", "fpga:sim", *files, cwd=folder)

@@ -1,17 +1,21 @@
+import io
 import json
 import sys
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
+from rich.console import Console
 
 import partita
+from partita.cli.reports.plan import print_plans
 from partita.scheduler.statistics import Span
 from partita.viewer import graphviz
+from partita.viewer.planned import Planned
 from partita.viewer.run_record import run_record
 from partita.viewer.timeline import SPANS_KEPT, Timeline
 from tests.support.graphs import chain
-from tests.viewer.plans import AWKWARD_NAMES, awkward_plan, detector_plan, large_plan
+from tests.viewer.plans import AWKWARD_NAMES, awkward_plan, detector_plan, large_plan, site, spans_of
 
 
 def texts(svg):
@@ -112,3 +116,24 @@ def test_a_run_that_fails_leaves_the_older_files(tmp_path):
         record.add(Span(0, "s0", "a", "a #0", "dispatch", 0, 1))
         raise ZeroDivisionError
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"trace.json": "older"}
+
+
+def test_a_pipelines_picture_has_its_steps_and_its_trace_their_frames(tmp_path):
+    planned = site()
+    partita.view(planned, tmp_path / "site.svg")
+    assert {"cars", "read", "gate", "3 runs a frame on npu"} <= texts((tmp_path / "site.svg").read_bytes())
+    partita.view(planned, tmp_path / "trace.json", spans=spans_of(planned, [("read", [(2, 7), (2, 7)])]))
+    made = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][1]
+    assert (made["name"], made["args"]["frames"]) == ("read: preprocess", [[2, 7], [2, 7]])
+
+
+def test_the_text_gives_precisions_and_whole_reasons_before_the_conversions():
+    plan, console = detector_plan(), Console(file=io.StringIO(), width=300)
+    print_plans(console, Planned.of(plan))
+    text = console.file.getvalue()
+    before = text[: text.index("\nConversions")]
+    assert all(reason in before for reasons in plan.refusals.values() for reason in reasons.values())
+    shown = next(line for line in before.splitlines() if line.startswith("s0")).split()[2]
+    assert set(shown.split("+")) == set(plan.segments[0].precisions.values())
+    print_plans(console, site())
+    assert ["read", "cars"] in [line.split()[:2] for line in console.file.getvalue().splitlines()]

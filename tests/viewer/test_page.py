@@ -12,25 +12,8 @@ from partita.devices import PacedDevice
 from partita.scheduler.statistics import Span
 from partita.viewer.timeline import SPANS_KEPT
 from tests.support.graphs import chain, parse
-from tests.viewer.browser import PATIENCE_MS, chromium, find, opened, settle
+from tests.viewer.browser import find, overlap, rectangles, settle
 from tests.viewer.plans import AWKWARD_NAMES, awkward_plan, detector_plan, large_plan
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(plan, **more):
-        partita.view(plan, tmp_path / "plan.html", **more)
-        return opened(browser, tmp_path / "plan.html")
-
-    return show
 
 
 @pytest.fixture(scope="module")
@@ -41,19 +24,6 @@ def plan():
 @pytest.fixture(scope="module")
 def batch():
     return {"image": np.random.default_rng(0).uniform(0, 255, (1, 3, 96, 160)).astype(np.float32)}
-
-
-def rectangles(page, selector):
-    return page.eval_on_selector_all(selector, "all => all.map(x => x.getBoundingClientRect().toJSON())")
-
-
-def overlap(a, b):
-    return (
-        a["left"] < b["right"]
-        and b["left"] < a["right"]
-        and a["top"] < b["bottom"]
-        and b["top"] < a["bottom"]
-    )
 
 
 def colour(locator):

@@ -89,6 +89,11 @@ function showConversion(box) {
   );
 }
 
+function showQuantising({ title, note, value, segment }) {
+  const where = `${segment.device} does this inside segment ${segment.name}, as a part of that segment's time.`;
+  showDetails(`${note}: ${title}`, value[0], callout(where, deviceColour(segment.device)));
+}
+
 function showStep(box) {
   const open = box.runs && html("button", { class: "opener", click: () => enter(box) }, "Open its plan");
   const loads = (box.loads_s ?? []).map(([name, load]) => ({
@@ -112,6 +117,7 @@ function select(box) {
   else if (box.inside) showSegment(box);
   else if (box.steps) showConversion(box);
   else if (box.step) showStep(box);
+  else if (box.segment) showQuantising(box);
   else showDetails(box.value[0], `An ${box.kind} of the model: ${box.value[1]}`);
 }
 

@@ -117,7 +117,7 @@ function focusBox(box) {
 
 /** Tab walks the boxes in the order that they run, from the first on the screen, and leaves at either end. */
 function walk(event) {
-  const boxes = sheet.diagram.boxes.flatMap((box) => (box.open ? [box, ...box.groups] : box)).filter(isActive);
+  const boxes = sheet.diagram.boxes.flatMap((box) => (box.open ? [box, ...box.inside.boxes] : box)).filter(isActive);
   const index = boxes.indexOf(focusedBox());
   const first = !event.shiftKey && (boxes.find(isOnScreen) ?? boxes[0]);
   const next = index < 0 ? first : boxes[index + (event.shiftKey ? -1 : 1)];
