@@ -24,7 +24,7 @@ from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.local import LocalRun
 from partita.video.pipeline.planning.placing import plan_steps
 from partita.video.pipeline.planning.plan_file import SavedPlans, save_plans
-from partita.video.pipeline.plans import Plans, for_cluster
+from partita.video.pipeline.plans import Plans
 from partita.video.pipeline.relay import Relay
 from partita.video.pipeline.results import Results
 from partita.video.settings import Settings
@@ -105,9 +105,7 @@ def spread(
     else:
         planner = partial(_plan_pipeline, options | _among(flow, _PLANNING))
     job = _job(graph, inputs, settings, flow)
-    return ClusterRun(
-        job, for_cluster(planner, job), [x.name if isinstance(x, Device) else x for x in listed], address
-    )
+    return ClusterRun(job, planner, [x.name if isinstance(x, Device) else x for x in listed], address)
 
 
 def save_plan(

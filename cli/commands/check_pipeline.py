@@ -1,12 +1,22 @@
 """`partita check` for a pipeline: each model, on the frames or the crops that it really gets."""
 
+import contextlib
 import json
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import partita
 from partita.cli.console import console, say
 from partita.cli.options.job import folder_name, plan_job, sampled_job
 from partita.cli.options.model import ModelOptions
+from partita.support.errors import VideoError
+
+if TYPE_CHECKING:
+    from partita.graph.ir import Array
+    from partita.video.agreement import Agreement
+    from partita.video.model import FittedModel
 
 
 def check_pipeline(
@@ -16,6 +26,7 @@ def check_pipeline(
     from partita.cli.reports.check import LayerDump, accuracy_json, print_accuracy
     from partita.cli.reports.tables import json_text
     from partita.support.files import refuse_overwriting
+    from partita.video.agreement import Agreement
     from partita.video.pipeline.planning.rehearsal import rehearsal_on
     from partita.viewer.formats import check_output
 
@@ -27,18 +38,20 @@ def check_pipeline(
         pages[name] = report.with_suffix(suffix) if len(job.models) > 1 else report
         refuse_overwriting(pages[name], [*options.files, *job.files])
     rehearsal = rehearsal_on(job, job.sources[0], frames, job.given_names[0])
-    plans = plan_job(options, job, None if options.samples else rehearsal)
+    plans = plan_job(options, job, None if options.samples or options.precision else rehearsal)
     for number, (name, plan) in enumerate(plans.by_step.items()):
         if not (batches := rehearsal.samples(name)):
             say(f"The step {name!r} got no crop from these frames, so it is not checked.", "yellow")
             steps[name] = None
             continue
         on_layers = LayerDump(dump / folder_name(name, number)) if dump else None
-        accuracy = partita.check(job.step_models[name].opened(plan), batches, on_layers=on_layers)
-        steps[name] = json.loads(accuracy_json(accuracy))
+        agreement, opened = Agreement(), job.step_models[name].opened(plan)
+        compare = partial(_compare, job.models[name], agreement)
+        accuracy = partita.check(opened, batches, on_layers=on_layers, on_outputs=compare)
+        steps[name] = json.loads(accuracy_json(accuracy, agreement))
         if not as_json:
             console(stderr=False).print(f"\nThe step {name}", style="bold", markup=False)
-            print_accuracy(console(stderr=False), plan, accuracy)
+            print_accuracy(console(stderr=False), plan, accuracy, agreement)
         if name in pages:
             partita.view(plan, pages[name], accuracy=accuracy)
             say(f"Wrote {pages[name]}")
@@ -46,3 +59,13 @@ def check_pipeline(
         print(json_text({"version": 1, "steps": steps}))
     if dump:
         say(f"Wrote each step's layers under {dump}")
+
+
+def _compare(model: "FittedModel", agreement: "Agreement", *sides: "Mapping[str, Array]") -> None:
+    """Both sides' answers, in the pixels of the model's input."""
+    from partita.video.pipeline.fitting import blank_frame
+
+    picture = blank_frame(*(model.preprocess.size if model.preprocess else (1, 1)))
+    for row in range(model.rows):
+        with contextlib.suppress(VideoError):  # outputs that the task cannot read still have a cosine
+            agreement.add(*(model.decode(picture, model.row_of(side, row)) for side in sides))

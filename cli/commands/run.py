@@ -46,7 +46,7 @@ def run(
     """Stream videos, images and cameras through a model or a pipeline."""
     from partita.cli.reports.run import run_with_progress
     from partita.video.pipeline.local import LocalRun
-    from partita.video.pipeline.plans import Plans, for_cluster
+    from partita.video.pipeline.plans import Plans
     from partita.video.pipeline.results import Results
     from partita.video.sinks.outputs import STDOUT, destinations
     from partita.viewer.run_record import run_record
@@ -64,7 +64,7 @@ def run(
 
             results = ClusterRun(
                 job,
-                for_cluster(partial(plan_job, options), job),
+                partial(plan_job, options),
                 device_names(options, job),
                 ray,
                 pictures=any(place.is_video for place in places),

@@ -68,7 +68,7 @@ def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = 
     if options.plan_file is not None:
         saved = SavedPlans(options.plan_file, job.pipeline)
         named = [name for name, has_profile in saved.devices.items() if not has_profile]
-        return saved.plans(job, _opened(options, named), rewrites=options.rewrites)
+        return saved.plans(job, options.opened(named), rewrites=options.rewrites)
     plans = plan_steps(
         job,
         devices_of(options, job),
@@ -129,20 +129,14 @@ def devices_of(options: ModelOptions, job: "Job") -> list["Device"]:
 
     if options.devices is None and job.pipeline.devices is None:
         return list(usual_devices(options.bmodel_check))
-    return _opened(options, device_names(options, job))
+    return options.opened(device_names(options, job))
 
 
 def _accuracy(options: ModelOptions) -> dict[str, Any]:
-    given = {"precision": getattr(options, "precision", None), "min_cosine": options.min_cosine}
+    given = {"precision": options.precision, "min_cosine": options.min_cosine}
     if options.min_cosine is not None and not 0 < options.min_cosine <= 1:
         raise typer.BadParameter("A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine")
     return {key: value for key, value in given.items() if value is not None}
-
-
-def _opened(options: ModelOptions, names: Sequence[str]) -> list["Device"]:
-    from partita.devices.registry import open_device
-
-    return [open_device(name, check=options.bmodel_check) for name in names]
 
 
 def _pipeline(options: ModelOptions, decoding: DecodingOptions) -> "Pipeline":

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import pipelines
 from tests.support.clips import read_clip, write_clip
+from tests.support.cluster import two_nodes
 from tests.support.command import partita_command
 from tests.support.pipelines import moving_square, pooled
 
@@ -93,3 +94,15 @@ def test_check_measures_each_model(site):
     steps = json.loads(run.stdout)["steps"]
     assert list(steps) == ["find", "level"]
     assert all(x["cosine"] > 0.999 for step in steps.values() for x in step["outputs"].values())
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_records_of_one_machine(site, tmp_path):
+    clips = [site.with_name("clip.mp4")] * 2
+    with two_nodes() as cluster:
+        options = "--ray", cluster.address, "-o", "-", "-o", tmp_path / "out.mp4"
+        spread = partita_command("run", site, *clips, *options, env=cluster.env)
+    assert spread.returncode == 0, spread.stderr
+    alone = partita_command("run", site, *clips)
+    assert sorted(spread.stdout.splitlines()) == sorted(alone.stdout.splitlines())
+    assert len(read_clip(tmp_path / "out.1.mp4")) == 18

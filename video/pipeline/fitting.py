@@ -11,6 +11,7 @@ from partita.graph.ir import Graph
 from partita.graph.load import load
 from partita.graph.partition.plan import Plan
 from partita.graph.passes.bind_shapes import bind_shapes
+from partita.graph.quantisation.lifting import lift
 from partita.support.errors import VideoError, listing, suggestion
 from partita.video.model import FittedModel, require_picture_input
 from partita.video.pipeline.definition.pipeline import Pipeline
@@ -23,11 +24,12 @@ from partita.video.transforms.tiles import tile_boxes
 _USUAL_CROP, _USUAL_LINE = (320, 320), (320, 48)  # for the sizes that a model on detections leaves open
 # Small crops go several at a time: a batch then costs more to hand over than to fill up with spare rows.
 _PIXELS_A_BATCH, _MOST_ROWS = 2**16, 8
+_CROP_SIDES = 160, 320, 640
 _WITHOUT_DETECTIONS = ("classify", "ctc", "mask", "raw")
 
 
 class StepModel:
-    """A step's model at the sizes that it runs at: one, or for lines of text a few widths."""
+    """A step's model at the sizes that it runs at. There are several for text, where they are open."""
 
     def __init__(self, step: Model, graph: Graph, rows: int, first_frame: Callable[[], Frame]) -> None:
         self._graph, self._settings = graph, step.settings
@@ -36,13 +38,21 @@ class StepModel:
         self._by_size: dict[tuple[int, int], FittedModel] = {}
         self.open_graph: Graph | None = None
         """If there are several sizes, the graph that admits them all."""
-        if self.usual.task.name == "ctc" and not all(ImageInput(of_one_frame(graph, graph.inputs, 2)).fixed):
-            self.open_graph = graph
-            self.usual = self.fitted_to(blank_frame(*_USUAL_LINE))
+        task, takes_pictures = self.usual.task.name, self.usual.preprocess is not None
+        self._rounds_crops = task == "text" and step.on is not None
+        if takes_pictures and task in ("text", "ctc"):  # stretched text is misread
+            if not all(ImageInput(of_one_frame(graph, graph.inputs, 2)).fixed):
+                self.open_graph = graph
+            if task == "ctc":
+                self.usual = self.fitted_to(blank_frame(*_USUAL_LINE))
+            elif self.usual.preprocess is not None:
+                self._by_size[self.usual.preprocess.size] = self.usual
 
     def fitted_to(self, picture: Frame) -> FittedModel:
         if self.open_graph is None or picture.tensors is not None:
             return self.usual
+        if self._rounds_crops:
+            picture = blank_frame(*_crop_size(picture.size))
         if (size := self.usual.size_for(picture)) not in self._by_size:
             self._by_size[size] = FittedModel(self._graph, self._settings, self.usual.rows, lambda: picture)
         return self._by_size[size]
@@ -51,7 +61,8 @@ class StepModel:
         """The plan for the usual size, as one from which an engine can plan for the others."""
         if self.open_graph is None:
             return plan
-        return replace(plan, request=replace(plan.request, graph=self.open_graph))
+        graph = lift(self.open_graph).graph if plan.request.is_lifted else self.open_graph
+        return replace(plan, request=replace(plan.request, graph=graph))
 
     def for_stream(self, step: Model) -> "StepModel":
         """The same, decoding with a stream's own settings."""
@@ -61,6 +72,13 @@ class StepModel:
 
 def blank_frame(width: int, height: int) -> Frame:
     return Frame(np.zeros((height, width, 3), np.uint8), 0, 0.0)
+
+
+def _crop_size(size: tuple[int, int]) -> tuple[int, int]:
+    """One of eight, near the crop's own shape, since a device may have to compile for each."""
+    scale = min(max(*size, _CROP_SIDES[1]), _CROP_SIDES[2]) / max(size)
+    width, height = (min(_CROP_SIDES, key=lambda x: abs(math.log(x / (scale * side)))) for side in size)
+    return width, height
 
 
 def graph_of(step: Model) -> Graph:

@@ -143,10 +143,6 @@ class Job:
     def batch(self, frames: Sequence[Frame]) -> Handed:
         return self.model.batch(frames)
 
-    def result(self, stream: int, frame: Frame, outputs: Mapping[str, Array], row: int) -> Result:
-        outputs = self.model.row_of(outputs, row)
-        return Result(stream, frame, outputs, self.model.decode(frame, outputs))
-
     def record_head(self, stream: int, frame: Frame) -> Record:
         """The fields that say which frame a record is of."""
         size: tuple[int | None, int | None] = frame.size

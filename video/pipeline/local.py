@@ -19,7 +19,9 @@ from typing import Self
 import anyio
 
 from partita.graph.partition.plan import Plan
+from partita.graph.partition.stages import records
 from partita.runtime.engine import Engine, executor_of
+from partita.runtime.executor import Executor
 from partita.scheduler.admission import Admission
 from partita.scheduler.failures import DeviceFailure
 from partita.scheduler.feeds import Exhausted, Feed
@@ -59,6 +61,19 @@ def engine_for(job: Job, plan: Plan, trace: Trace | None = None) -> Engine:
 
 def _trace_step(trace: Trace, step: str, span: Span) -> None:
     trace(replace(span, step=step))
+
+
+class _Computer:
+    """An engine, as the work sees it."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self.submit, plan = executor, executor.submit, executor.plan
+        conversions = (stage for stage in records(plan.stages) if stage.segment is None)
+        self.converts_inputs = any(name in plan.graph.inputs for x in conversions for name, _ in x.reads)
+
+    @property
+    def replicas(self) -> int:
+        return self._executor.replicas
 
 
 class LocalRun(Results):
@@ -175,7 +190,8 @@ class LocalRun(Results):
             self.started_s = time.perf_counter()
             self._may_read.set_result(FileTurns())
             async with open_lane("results") as lane:
-                self._work = Work(self.job, executors, lane, self._trace)
+                computers = {step: _Computer(executor) for step, executor in executors.items()}
+                self._work = Work(self.job, computers, lane, self._trace)
                 with contextlib.closing(self._work):
                     await feed.run()
         except Exception as error:

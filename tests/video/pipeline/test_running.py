@@ -19,7 +19,7 @@ from partita.video.pipeline.local import LocalRun, engines_for
 from partita.video.pipeline.planning.placing import plan_steps
 from partita.video.pipeline.runners import model as model_runner
 from tests.support.clips import read_clip, write_clip
-from tests.support.graphs import chain
+from tests.support.graphs import chain, weights
 from tests.support.pipelines import DETECT, FOLLOW, MEASURE, moving_square, pooled
 from tests.support.probe import Events, Probe
 
@@ -227,3 +227,42 @@ def test_blur_holds_on_skipped_frames(tmp_path):
     stripes = [np.abs(np.diff(rgb[24:40, 34:50, 1].astype(int))).max() for _, rgb in read_clip(out)]
     assert len(stripes) == 6
     assert max(stripes) < 40
+
+
+def test_int8_calibrates_a_model_on_the_crops_that_it_gets(tmp_path):
+    picture = BLACK.copy()
+    picture[20:44, 30:54] = 200, 90, 40
+    clip = write_clip(tmp_path / "clip.mp4", [picture] * 4)
+    convolved = chain((1, 3, 4, 4), ("Conv", np.abs(weights(8, 3, 3, 3)), weights(8)), "Relu")
+    level = {"model": partita.load(convolved), "on": "find", **MEASURE}
+    found = {}
+    for precision in ("fp32", "int8"):
+        with stream(Pipeline({"find": finder(), "level": level | {"precision": precision}}), [clip]) as run:
+            found[precision] = [x.record["find"]["detections"][0]["level"]["score"] for x in run]
+        assert run.engines["level"].plan.precisions["n0"] == precision
+        assert set(run.engines["find"].plan.precisions.values()) == {"fp32"}
+    np.testing.assert_allclose(found["int8"], found["fp32"], rtol=0.03)
+    blank = write_clip(tmp_path / "blank.mp4", [BLACK] * 2)
+    with pytest.raises(PartitaError, match="'level' got no crop from the samples"):
+        stream(Pipeline({"find": finder(), "level": level | {"precision": "int8"}}), [clip], samples=blank)
+
+
+def test_text_is_sought_at_each_pictures_own_shape():
+    b, shapes = partita.GraphBuilder(), set()
+    dark = b.op("Neg", b.op("ReduceMean", b.input("x", (1, 3, "h", "w")), axes=[1]))
+    text = {"model": partita.load(b.to_onnx(b.op("Relu", dark))), "task": "text"}
+    wide = np.full((64, 320, 3), 255, np.uint8)
+    wide[24:40, 40:280] = 0
+    with stream(Pipeline({"lines": text, "within": text | {"on": "lines"}}), [[WHITE, wide]]) as results:
+        for result in results:
+            shapes |= {array.shape for array in result.outputs.values()}
+    assert shapes == {(1, 1, 64, 96), (1, 1, 64, 320)}
+    [line] = result.record["lines"]["detections"]
+    assert len(line["within"]["detections"]) == 1
+
+
+def test_a_plan_with_a_choice_of_devices_counts_decoding(tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", moving_square(6))
+    plan = partita.partition(partita.load(pooled(4)), [PacedDevice("a"), PacedDevice("b")])
+    with stream(plan, [clip], Settings(**DETECT)) as results:
+        assert results.engine.plan.request.host.frame_s > plan.request.host.frame_s == 0

@@ -16,7 +16,7 @@ from partita.video.pipeline.plans import Plans
 from partita.video.sources import Source
 from partita.video.sources.video import Video
 
-_FRAMES_FOR_RATES, _FRAMES_FOR_ACCURACY = 4, 16
+_FRAMES_FOR_RATES, _FRAMES_FOR_ACCURACY = 4, 33  # odd, so that they are not those that a check picks
 _LEAST_PICTURES = 0.1  # a step that the samples never reached is still not free
 _USUAL_TRACK_S = 2.0  # how long a track lasts, for a step that runs once on each
 _log = logging.getLogger("partita")
@@ -46,6 +46,8 @@ def plan_steps(
             "min_cosine": step.min_cosine or min_cosine,
         }
         options[name] = {key: value for key, value in given.items() if value is not None}
+        if options[name].get("precision") == "auto" and "min_cosine" not in options[name]:
+            raise PlanError(f"{pipeline.where(name)} has the precision auto, which needs a min_cosine.")
     sampled = [name for name in steps if _needs_samples(options[name])]
     are_rates_open = any(step.on is not None and step.rate is None for step in steps.values())
     if rehearsal is None and sampled:

@@ -53,7 +53,7 @@ class Rehearsal:
 class _Reference:
     """It stands for a step's engine, and computes at once."""
 
-    replicas = 1
+    replicas, converts_inputs = 1, False
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph

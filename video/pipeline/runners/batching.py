@@ -26,9 +26,14 @@ from partita.video.transforms.crops import Crop
 
 
 class Computer(Protocol):
-    """An engine's executor, or what stands for one."""
+    """An engine, or what stands for one."""
 
-    replicas: int
+    @property
+    def replicas(self) -> int: ...
+
+    @property
+    def converts_inputs(self) -> bool:
+        """Whether a batch is best left for it to write, straight in a device's own format."""
 
     def submit(self, batch: object, future: Future[Arrays], number: int | None = None) -> None: ...
 
@@ -161,9 +166,9 @@ class Batcher:
 
     def _batch(self, rows: list[_Row]) -> Handed | None:
         """A picture that spoils it is found, fails its own frame, and is taken out of `rows`."""
-        model = rows[0].model
+        model, unwritten = rows[0].model, self._computer.converts_inputs
         try:
-            return model.batch([row.picture for row in rows])
+            return model.batch([row.picture for row in rows], unwritten=unwritten)
         except Exception:
             for row in rows.copy():
                 try:
