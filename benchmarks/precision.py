@@ -52,7 +52,8 @@ DRAWN = {"ocr_det": text.page, "ocr_rec": lambda n: text.line(n, 320), "ocr_cls"
 def model_and_batches(name: str) -> tuple[onnx.ModelProto, list[Batch]]:
     """The samples come first, and then the frames, which are spread over the clip in the same way."""
     if name in DRAWN:
-        return real_model(name), [text.as_batch(DRAWN[name](seed)) for seed in range(SAMPLES + FRAMES)]
+        drawn = (text.as_batch(DRAWN[name](seed))["x"] for seed in range(SAMPLES + FRAMES))
+        return real_model(name), [{"x": np.ascontiguousarray(array)} for array in drawn]
     file, shape, mean, std = FILMED[name]
     model = real_model(name, shape)
     with av.open(str(fetch(file))) as clip:
@@ -208,7 +209,7 @@ def main() -> None:
         "--cpu-time", dest="clock", action="store_const", const=time.process_time, default=time.perf_counter
     )
     options, speeds = parser.parse_args(), []
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     flags = " ".join(timing.processor()).split()
     print(f"{usable_cores()} cores with {', '.join(name for name in FEATURES if name in flags)}")
     for name, _, budget in (item.partition("=") for item in options.models):

@@ -100,7 +100,8 @@ def partition(
     has_budget = min_cosine is not None or precision == "auto" or (samples is not None and precision is None)
     if has_budget and (samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1)):
         raise PlanError("An accuracy budget needs both samples, and a min_cosine of over 0 and at most 1.")
-    if precision or (rewrites and any(device.name != CpuDevice.name for device in request.devices)):
+    # Lifting changes the rounding, and a budget alone is measured against the model's own.
+    if precision or (rewrites and not has_budget and any(d.name != CpuDevice.name for d in request.devices)):
         request = lifted(request)
     if precision:
         plan = _plan_in(_SPELLINGS.get(precision), request, samples, min_cosine and float(min_cosine))
@@ -124,7 +125,10 @@ def lifted(request: Request) -> Request:
         request,
         graph=found.graph,
         pins={node: device for node, device in request.pins.items() if node in found.graph.dag},
-        precisions={device.name: found.precisions for device in request.all_devices},
+        precisions={
+            d.name: {node: own for node, own in found.precisions.items() if own in d.precisions}
+            for d in request.all_devices
+        },
         calibration=found.calibration,
         is_lifted=True,
     )
@@ -154,6 +158,11 @@ def _plan_in(
         if min_cosine is not None:
             plan = fastest_within(tuned_plan(usual, samples.graph), samples, min_cosine, precision)
         else:
+            if needs_ranges and samples.constant:
+                _log.warning(
+                    "On %d of the %d samples an output is constant, so they may not show the model at work.",
+                    *(samples.constant, samples.count),
+                )
             calibration = best_calibration(forced, samples) if needs_ranges else request.calibration
             plan = tuned_plan(replace(forced, calibration=calibration), samples.graph)
     if precision and precision not in plan.precisions.values() and plan.graph.input_shapes:

@@ -126,7 +126,7 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]], tuning: Map
             "A provisional plan cannot be saved. Fix the open sizes first, with --shape or shapes=."
         )
     precisions = _chosen_precisions(plan)
-    has_ranges = "int8" in plan.precisions.values() and not request.calibration.own
+    has_ranges = any("int8" in each.values() for each in precisions.values()) and not request.calibration.own
     stored = _File(
         _FORMAT,
         VERSION,
@@ -140,7 +140,7 @@ def plan_text(plan: Plan, profiles: Mapping[str, Mapping[str, Any]], tuning: Map
         [_Exclusion(device, node, why) for (device, node), why in request.exclusions.items()],
         [_Segment(devices=s.homes, groups=[group.names for group in s.groups]) for s in plan.segments],
         request.is_lifted,
-        dict(tuning) if precisions else {},
+        dict(tuning) if precisions or (plan.budget and plan.budget.held_out) else {},
         precisions,
         dict(request.calibration.ranges) if has_ranges else {},
     )

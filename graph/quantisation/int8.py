@@ -23,6 +23,8 @@ _CONTRIB = "com.microsoft"  # its two ops have an axis at any opset, and OpenVIN
 _ABSORBED = ("Relu", "Clip")  # by the quantiser that follows
 _PICKING = ("MaxPool", "Resize")  # their results are as coarse as their inputs
 _LIGHT_KERNELS = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu", "GlobalAveragePool", *_PICKING)
+_FOLDED = ("BatchNormalization", "Sub", "Div")  # into the weights before them
+_MOVING = ("Flatten", "Reshape", "Identity")
 _SMALLEST_SCALE, _LARGEST_BIAS = 1e-12, 2**30
 
 
@@ -40,7 +42,10 @@ def can_be_int8(graph: Graph, node: Node, calibration: Calibration, kernels: Ker
         return not calibration.own.keys().isdisjoint((*node.reads, *node.writes))
     if node.op == "ConvTranspose" and (kernels.give_integers or node.attrs.get("group", 1) != 1):
         return False
-    if has_weights(graph, node) and not np.isfinite(graph.constants[node.inputs[1]]).all():
+    if has_weights(graph, node):
+        if not np.isfinite(graph.constants[node.inputs[1]]).all():
+            return False
+    elif node.domain or node.op not in (*_LIGHT_KERNELS, *_ABSORBED, *_FOLDED, *_MOVING):
         return False
     return all(name in calibration.ranges for name in (*graph.variables(node), *node.writes))
 
@@ -188,6 +193,8 @@ class _Writer:
         else:
             return
         for name, quantiser in stored.items():
+            if self._own and self._kernels.give_integers:
+                quantiser = _unsaturating(quantiser, self._kernels.largest_weight)
             assert quantiser.integers is not None
             self._op(
                 "DequantizeLinear", self._constant(quantiser.integers), twin := self._twin(name), quantiser
@@ -229,6 +236,18 @@ class _Writer:
         name = unique_name("quantiser", self._taken)
         self._constants[name], self._values[name] = array, Value.of(name, array)
         return name
+
+
+def _unsaturating(stored: Quantiser, largest_weight: int) -> Quantiser:
+    """The same weights, unsigned if they are too large for the signed kernel. That is slower but exact."""
+    if stored.integers is None or stored.integers.dtype != np.int8 or largest_weight == np.iinfo(np.int8).max:
+        return stored
+    if np.abs(stored.integers.astype(np.int16)).max(initial=0) <= largest_weight + 1:
+        return stored
+    zero_point, integers = (
+        np.asarray(x.astype(np.int16) + 128, np.uint8) for x in (stored.zero_point, stored.integers)
+    )
+    return replace(stored, zero_point=zero_point, integers=integers)
 
 
 def _symmetric(array: Array, scale: Array, axis: int, dtype: type) -> Quantiser:

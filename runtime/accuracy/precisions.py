@@ -44,17 +44,31 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
     require_proof(samples.graph, [x.constant for x in samples.held_out], samples.constant, samples.count)
     limit, safe = allowed_loss(min_cosine, samples), _safe_plan(usual, samples, min_cosine)
     fastest = held = None
+
+    def gains(plan: Plan) -> bool:
+        objective = usual.request.objective
+        return bool(only or safe.overrun) or goal_s(plan, objective) < goal_s(safe, objective)
+
     for share in _TIGHTER:
         searches = _searches(safe, samples, limit * share)
         options = dict(_best_options(safe.request, searches, only))
         fastest = fastest or _joint(usual.request, samples, {d: x.fastest for d, x in searches.items()})
-        plans = _candidates(safe, samples, options, must_gain=only is None)
-        trials = (tried(plan, samples, samples.held_out) for plan in plans)
-        held = next((trial for trial in trials if trial.loss <= limit), None)
+        plans = [plan for plan in _candidates(safe, samples, options) if gains(plan)]
+        trials = (_on_held_out(plan, samples) for plan in plans)
+        held = next((trial for trial in trials if trial.loss <= limit and gains(trial.plan)), None)
         if held or not plans:
             break
     assert fastest is not None
-    return _with_outcome(held or tried(safe, samples, samples.held_out), usual, fastest, samples, min_cosine)
+    return _with_outcome(held or _on_held_out(safe, samples), usual, fastest, samples, min_cosine)
+
+
+def _on_held_out(plan: Plan, samples: Samples) -> Trial:
+    """On the real devices. If one rejects a node, what is left is timed again."""
+    trial = tried(plan, samples, samples.held_out)
+    if trial.plan is plan:
+        return trial
+    request = replace(trial.plan.request, kept=trial.plan.kept)
+    return replace(trial, plan=best_plan(request, plan.graph, gather_offers(request, plan.graph)))
 
 
 def _safe_plan(usual: Plan, samples: Samples, min_cosine: float) -> Plan:
@@ -103,9 +117,7 @@ def _joint(request: Request, samples: Samples, options: Mapping[Device, Option])
     return best_plan(request, samples.graph, gather_offers(request, samples.graph))
 
 
-def _candidates(
-    safe: Plan, samples: Samples, options: Mapping[Device, Option], *, must_gain: bool
-) -> list[Plan]:
+def _candidates(safe: Plan, samples: Samples, options: Mapping[Device, Option]) -> list[Plan]:
     """The fastest first: all the mixes together, each alone, and each as it was tried."""
     request, graph = safe.request, samples.graph
     choices = [options] * (len(options) > 1) + [{device: option} for device, option in options.items()]
@@ -114,10 +126,9 @@ def _candidates(
         favoured = best_plan(option.request, graph, gather_offers(option.request, graph))
         plans.append(best_plan(replace(free.request, kept=favoured.kept), graph, free.offers))
     distinct = {(*plan.placement.items(), *plan.precisions.items()): plan for plan in reversed(plans)}
-    bar_s = goal_s(safe, request.objective) if must_gain and not safe.overrun else math.inf
     if request.objective == "priority":  # the order of the devices decides, and speed only the precisions
         return [plan for plan in plans if plan.placement == safe.placement]
-    return sorted((plan for plan in distinct.values() if goal_s(plan, request.objective) < bar_s), key=score)
+    return sorted(distinct.values(), key=score)
 
 
 def _with_outcome(held: Trial, usual: Plan, fastest: Plan, samples: Samples, min_cosine: float) -> Plan:

@@ -1,5 +1,7 @@
 import tracemalloc
 from collections import Counter
+from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +15,7 @@ from partita.graph.quantisation.int8 import Kernels, can_be_int8, in_int8
 from partita.graph.quantisation.lifting import lift
 from partita.graph.quantisation.observing import Observer
 from tests.support.graphs import chain, norm, random_dags, weights
-from tests.support.oracle import assert_matches, cosine, random_inputs, reference
+from tests.support.oracle import assert_matches, cosine, random_inputs, reference, run_and_compare
 
 CONV = ("Conv", weights(8, 8, 3, 3), weights(8), {"pads": [1] * 4})
 POOL = ("MaxPool", {"kernel_shape": [2, 2]})
@@ -98,8 +100,35 @@ def test_a_qdq_model_lifts_to_floats_and_comes_back_exactly(high, activation):
     assert [node.op for node in lifted.graph.nodes] == ["Conv", activation] * 2
     assert lifted.calibration.ranges["conv0"] == pytest.approx((0, high))
     assert_matches(Session(lifted.graph).run(inputs), reference(model, inputs), 0.06)
-    again = in_int8(lifted.graph, lifted.precisions, lifted.calibration, Kernels(give_integers=True))
-    assert_matches(Session(again, optimise=False).run(inputs), reference(model, inputs), 0)
+    for largest_weight in (127, 15):
+        again = in_int8(lifted.graph, lifted.precisions, lifted.calibration, Kernels(True, largest_weight))
+        assert_matches(Session(again, optimise=False).run(inputs), reference(model, inputs), 0)
+        assert any(array.dtype == np.int8 for array in again.constants.values()) == (largest_weight == 127)
+
+
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+@pytest.mark.parametrize("device", ["cpu", "openvino:CPU", "bm:emu", "fpga:sim"])
+def test_what_onnxruntimes_quantiser_writes_runs_in_int8_with_its_own_scales(device, activations, tmp_path):
+    from onnxruntime import quantization
+
+    if device.startswith("openvino") and not find_spec("openvino"):
+        pytest.skip("OpenVINO is not installed")
+    b = partita.GraphBuilder()
+    first = b.op("Relu", b.op("Conv", b.input("x", (1, 8, 6, 6)), *CONV[1:3], **CONV[3]))
+    joined = b.op("Relu", b.op("Add", first, b.op("Conv", first, weights(8, 8, 1, 1))))
+    pooled = b.op("Flatten", b.op("GlobalAveragePool", b.op(POOL[0], joined, **POOL[1])))
+    floats = b.to_onnx(b.op("Gemm", pooled, weights(10, 8), weights(10), transB=1))
+    samples = (random_inputs(floats, seed) for seed in range(4))
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    kind = quantization.QuantType[activations]
+    quantization.quantize_static(
+        floats, tmp_path / "m.onnx", reader, per_channel=True, reduce_range=True, activation_type=kind
+    )
+    model = onnx.load(tmp_path / "m.onnx")
+    plan = run_and_compare(model, [device], 0.05, precision="int8" if device == "cpu" else None)
+    convolutions = [node.name for node in plan.graph.nodes if node.op == "Conv"]
+    assert [(plan.placement[name], plan.precisions[name]) for name in convolutions] == [(device, "int8")] * 2
+    assert not any("Quantize" in node.op or node.op == "Identity" for node in plan.graph.nodes)
 
 
 def fp16_model():
