@@ -18,7 +18,6 @@ import numpy as np
 import partita
 from partita.devices import PacedDevice
 from partita.graph.partition.together import joint_loads_s
-from partita.runtime.together import partition_together
 from tests.support.graphs import chain
 from tests.support.joint_problems import best_joint_period_s, joint_problem
 
@@ -52,7 +51,7 @@ def enumerated_fps() -> float:
 
 def both_ways(graphs: dict, devices: list, rates: dict) -> dict[str, dict[str, partita.Plan]]:
     alone = {name: partita.partition(graph, devices) for name, graph in graphs.items()}
-    return {"together": partition_together(graphs, devices, rates=rates), "each alone": alone}
+    return {"together": partita.partition_together(graphs, devices, rates=rates), "each alone": alone}
 
 
 def main() -> None:

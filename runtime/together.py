@@ -37,7 +37,7 @@ def partition_together(
         raise PlanError("partition_together takes a dict of graphs by name, such as {'find': graph}.")
     rates = dict.fromkeys(graphs, 1.0) | _by_model("rates", rates, graphs)
     for name, rate in rates.items():
-        if not (isinstance(rate, Real) and 0 < rate < math.inf):
+        if not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
             raise PlanError(f"The rate of {name!r} must be over 0 runs a frame, not {rate!r}.")
     keywords = _keywords(graphs, rates, _by_model("options", options, graphs), shared)
     listed = devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]

@@ -44,6 +44,14 @@ def test_a_missing_tracker_gives_the_install_command(monkeypatch):
         require_tracker()
 
 
+def test_a_server_without_libgl_is_told_what_to_install(monkeypatch, tmp_path):
+    (tmp_path / "trackers.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    monkeypatch.delitem(sys.modules, "trackers", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(VideoError, match=r"libGL.*opencv-python-headless"):
+        require_tracker()
+
+
 @pytest.mark.parametrize(("again_s", "expected"), [(None, [0]), (0.4, [0, 10, 20])])
 def test_a_step_is_due_once_a_track_or_every_so_often(again_s, expected):
     answers = Answers(again_s)
