@@ -14,7 +14,7 @@ import onnx
 from tests.support import levels
 
 _BITS = 2 ** np.arange(16)
-_HEIGHT, _STRIPE = 48, 4
+_HEIGHT, _STRIPE = 80, 4
 
 
 class NumberedCamera:

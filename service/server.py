@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import logging
 import math
 import socket
@@ -32,7 +33,7 @@ _REQUEST_S = 10.0  # for a connection to send a request's head
 _STALLED_MS = 60_000  # for a client to take any of what was sent to it
 _UNSENT_NBYTES = 131_072  # or the kernel would queue seconds of pictures for a slow client
 _FAREWELL_S = 1
-_TENDING_S = 1.0
+_TENDING_S, _TRIMMING_S = 1.0, 5.0
 _PRUNING_SHARE = 0.02  # of one core, however many files there are
 
 
@@ -145,6 +146,7 @@ class _Http:
         self._on_ready()
         async with anyio.create_task_group() as group:
             group.start_soon(self._tend, status, chores)
+            group.start_soon(_give_back_memory, chores)
             await server.serve([self._listener])
             group.cancel_scope.cancel()
         for connection in list(server.server_state.connections):  # those of clients that have stalled
@@ -178,6 +180,14 @@ class _Connection(H11Protocol):
             self.transport.abort()
         else:
             self._deadline = self.loop.call_later(_REQUEST_S, self._close_if_idle, self.cycle)
+
+
+async def _give_back_memory(lane: Lane) -> None:
+    """glibc keeps what ended threads and codecs have freed, so the process would grow as cameras change."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        while True:
+            await anyio.sleep(_TRIMMING_S)
+            await result_of(lane.call(partial(trim, 0)))
 
 
 async def _prune(archive: Archive) -> None:
