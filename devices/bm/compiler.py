@@ -27,12 +27,18 @@ _LOADER_FAILED = 127
 _LONGEST_STEP_S = 3600
 _FULL_BYTES = 1 << 20
 _INTERRUPTED = "Sophgo's compiler was interrupted."
-# Has Linux kill the compiler when we end (prctl 1 is PR_SET_PDEATHSIG), and dump no core when it aborts.
+# Has Linux kill the compiler when we end (prctl 1 is PR_SET_PDEATHSIG) or its CPU time is up, with no core.
 _TETHER = (
     "import ctypes, os, resource, sys; ctypes.CDLL(None).prctl(1, 9); "
     "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
-    "os.getppid() == int(sys.argv[1]) and os.execv(sys.argv[2], sys.argv[2:])"
+    "cpu_s, kind = int(sys.argv[2]), resource.RLIMIT_CPU; "
+    "cpu_s < 0 or resource.setrlimit(kind, (cpu_s, resource.getrlimit(kind)[1])); "
+    "os.getppid() == int(sys.argv[1]) and os.execv(sys.argv[3], sys.argv[3:])"
 )
+
+
+class OutOfTime(DeviceError):
+    """A pass of the compiler needs more CPU time than it may have."""
 
 
 @dataclass(frozen=True)
@@ -56,18 +62,23 @@ def key_of(module: Module) -> str:
     return digest.hexdigest()
 
 
-def compile_bmodel(module: Module, stop: threading.Event | None = None) -> tuple[Bmodel, float | None]:
-    """The bmodel, and the compiler's own estimate of its time in seconds. Setting `stop` ends the work."""
+def compile_bmodel(
+    module: Module, stop: threading.Event | None = None, most_cpu_s: int = -1
+) -> tuple[Bmodel, float | None]:
+    """The bmodel, and the compiler's own estimate of its time in seconds. Setting `stop` ends the work.
+
+    `most_cpu_s`, unless it is negative, limits each of the compiler's passes.
+    """
     key = key_of(module)
     with tempfile.TemporaryDirectory(prefix="partita-bm-") as scratch:
         folder = Path(scratch)
         (folder / "top.mlir").write_text(module.text(_network(key)))
         np.savez(folder / WEIGHTS_FILE, **module.weights)
         optimise, *rest = _steps(module)
-        _run(optimise, folder, stop or threading.Event())
+        _run(optimise, folder, stop or threading.Event(), most_cpu_s)
         _write_tables(module, folder)
         for arguments in rest:
-            _run(arguments, folder, stop or threading.Event())
+            _run(arguments, folder, stop or threading.Event(), most_cpu_s)
         profile = b"".join(path.read_bytes()[-500:] for name in _PROFILES for path in folder.glob(name))
         estimate = re.search(rb"runtime: *([\d.]+) *ms", profile)
         return Bmodel(key, (folder / _BMODEL).read_bytes()), float(estimate[1]) / 1e3 if estimate else None
@@ -115,12 +126,13 @@ def _steps(module: Module) -> list[list[str]]:
     ]
 
 
-def _run(arguments: list[str], folder: Path, stop: threading.Event) -> None:
+def _run(arguments: list[str], folder: Path, stop: threading.Event, most_cpu_s: int) -> None:
     root, log, deadline = toolchain.home(), folder / "compiler.log", time.monotonic() + _LONGEST_STEP_S
+    tether = sys.executable, "-ISc", _TETHER, str(os.getpid()), str(most_cpu_s)
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            [sys.executable, "-ISc", _TETHER, str(os.getpid()), root / "bin/tpuc-opt", *arguments],
+            [*tether, root / "bin/tpuc-opt", *arguments],
             cwd=folder,
             # Code generation crashes without the two roots, and leaves files in the home folder.
             env=os.environ | {"TPUC_ROOT": str(root), "PPL_PROJECT_ROOT": str(root), "HOME": str(folder)},
@@ -151,6 +163,8 @@ def _failure(status: int, said: str, folder: Path) -> Exception:
     complaint = brief(telling[0], 200) if telling else f"status {status}"
     if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) or "KeyboardInterrupt" in said:
         return DeviceError(_INTERRUPTED)
+    if status == -signal.SIGXCPU:
+        return OutOfTime("Sophgo's compiler ran out of CPU time.")
     if status == _LOADER_FAILED or said.startswith("Traceback"):
         return DeviceError(f"Sophgo's compiler cannot start on this system: {complaint}")
     if status == -signal.SIGKILL or re.search("bad_alloc|out of memory", said):

@@ -5,12 +5,11 @@ together, once. In float, that bmodel is cached as well: it is the one that runs
 """
 
 import logging
-import threading
 from collections import Counter
 
 from partita.devices.bm import cache, cost, toolchain
 from partita.devices.bm.bridges import bridge
-from partita.devices.bm.compiler import compile_bmodel
+from partita.devices.bm.compiler import OutOfTime, compile_bmodel
 from partita.devices.bm.module import Module
 from partita.devices.bm.precisions import Arithmetic, require_int8_layers
 from partita.devices.bm.subgraph import Subgraph
@@ -20,9 +19,8 @@ from partita.devices.hosted.verification import Fault
 from partita.graph.ir import Graph, Node
 from partita.graph.partition.device import Refusal
 from partita.graph.quantisation.calibration import Precision
-from partita.support.errors import DeviceError
 
-_LONGEST_S = 60.0  # a plan waits no longer for one precision
+_MOST_CPU_S = 60  # not wall time, or a busy moment would be remembered as a model that is too large
 _LEAST_SHARE = 0.25  # of the estimate, that is left to the layers once the ports' modelled time is taken out
 _log = logging.getLogger("partita")
 
@@ -60,19 +58,12 @@ def correction(graph: Graph, target: Target) -> float:
 def _estimates_s(module: Module) -> list[float]:
     """One, or none where asking again would not help."""
     _log.info("Asking Sophgo's compiler for the model's time on the %s. It is kept.", module.target)
-    timer = threading.Timer(_LONGEST_S, (is_late := threading.Event()).set)
-    timer.start()
     try:
-        bmodel, estimate_s = compile_bmodel(module, is_late)
-    except (Fault, DeviceError) as error:
-        if isinstance(error, DeviceError) and not is_late.is_set():
-            raise
-        late = f"it took over {_LONGEST_S:.0f} s (`partita cache --clear costs` asks again)"
-        cause = late if is_late.is_set() else error
+        bmodel, estimate_s = compile_bmodel(module, None, _MOST_CPU_S)
+    except (Fault, OutOfTime) as error:
+        cause = f"compiling it takes over {_MOST_CPU_S} s" if isinstance(error, OutOfTime) else error
         _log.warning("The %s keeps its modelled costs for this model: %s.", module.target, cause)
         return []
-    finally:
-        timer.cancel()
     if not module.scales:
         with cache.locked(bmodel.key):
             if cache.read(bmodel.key) is None:

@@ -10,8 +10,8 @@ from partita.devices.bm import BmDevice, libraries, register_bridge, toolchain
 from partita.devices.bm.device import cards
 from partita.devices.bm.targets import Target
 from tests.devices.bm.processes import workers
-from tests.support.graphs import chain
-from tests.support.oracle import run_and_compare
+from tests.support.graphs import chain, weights
+from tests.support.oracle import assert_matches, random_inputs, run_and_compare
 
 MODEL = chain((1, 4), "Relu", "Tanh")
 
@@ -80,3 +80,27 @@ def test_a_board_with_no_compiler_runs_from_a_copied_cache(own_cache, calls, tmp
     for _ in range(2):
         assert run_and_compare(MODEL, ["bm:0"]).placement == {"n0": "bm:0", "n1": "cpu"}
     assert calls == ["check"]  # the simulator's word does not count for a card
+
+
+@pytest.mark.usefixtures("card")
+def test_an_int8_plan_from_the_simulator_runs_on_a_board_with_no_compiler(tmp_path, monkeypatch):
+    model = chain((1, 3, 8, 8), ("Conv", weights(8, 3, 3, 3)), "Relu", ("Conv", weights(4, 8, 3, 3)))
+    graph, samples = partita.load(model), [random_inputs(model, seed) for seed in range(4)]
+    plan = partita.partition(graph, ["bm:sim:bm1684x"], precision="int8", samples=samples)
+    partita.save_plan(plan, tmp_path / "plan.json")
+    with partita.Engine(plan) as engine:
+        simulated = engine.run(samples[0])
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    with partita.Engine(partita.load_plan(tmp_path / "plan.json", graph, devices=["bm:0"])) as engine:
+        assert_matches(engine.run(samples[0]), simulated, 0)
+    assert {(engine.plan.placement[name], x) for name, x in engine.plan.precisions.items()} == {
+        ("bm:0", "int8")
+    }
+
+
+def test_only_the_visible_cards_are_numbered(dev, monkeypatch):
+    for index in range(4):
+        (dev / f"bm-sophon{index}").touch()
+    monkeypatch.setenv("PARTITA_BM_VISIBLE_DEVICES", "3,1")
+    monkeypatch.setattr(libraries, "_FILES", ())
+    assert (cards(), libraries.of_card(0).index, libraries.of_card(1).index) == (["bm:0", "bm:1"], 3, 1)

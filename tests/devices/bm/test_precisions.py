@@ -154,7 +154,7 @@ def test_costs_are_the_compilers_estimate_which_is_asked_for_once(calls, monkeyp
 
 @pytest.mark.usefixtures("own_cache")
 def test_a_plan_does_not_wait_long_for_the_estimate(monkeypatch, caplog):
-    monkeypatch.setattr(estimates, "_LONGEST_S", 0)
+    monkeypatch.setattr(estimates, "_MOST_CPU_S", 0)
     graph = partita.load(chain((1, 32, 50, 50), ("Conv", weights(48, 32, 3, 3))))
     costs_s = [partita.partition(graph, [name]).segments[0].cost_s for name in ("bm:emu", "bm:sim", "bm:sim")]
     assert (len(set(costs_s)), caplog.text.count("keeps its modelled costs")) == (1, 1)
