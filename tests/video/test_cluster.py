@@ -76,6 +76,17 @@ def test_an_input_that_kills_every_worker_is_an_error(cluster, tmp_path):
     assert "Workers keep dying on" in run.stderr
 
 
+@pytest.mark.slow
+def test_a_pipeline_gives_the_records_that_it_gives_on_one_machine(cluster, tmp_path):
+    write_clip(tmp_path / "a.mp4", grey_ramp(5))
+    (tmp_path / "site.toml").write_text(f"version = 1\n[steps.shapes]\nmodel = '{MODEL}'\ntrack = true\n")
+    arguments = ["run", "site.toml", "a.mp4", "--devices", "cpu", "-o", "-", "-o", "out.mp4"]
+    here = partita_command(*arguments, cwd=tmp_path)
+    there = partita_command(*arguments, "--ray", cluster.address, cwd=tmp_path, env=cluster.env)
+    assert (there.returncode, there.stdout.count('"shapes"')) == (0, 5), there.stderr
+    assert there.stdout == here.stdout
+
+
 def test_a_device_that_no_node_has_and_a_cluster_that_is_not_there(cluster, tmp_path):
     arguments = ["run", MODEL, write_clip(tmp_path / "a.mp4", grey_ramp(2)), "--devices", "bm:emu", "--ray"]
     for address, cause in [

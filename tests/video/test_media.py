@@ -15,6 +15,8 @@ from PIL import Image
 import partita
 from partita.video.sources import decoded, images
 from tests.support.clips import grey_ramp, write_clip
+from tests.support.levels import levels_by_stream
+from tests.support.levels import stream as run
 
 COLOURS = np.array(
     [[[200, 40, 40], [40, 180, 60], [50, 60, 200]], [[230, 230, 230], [220, 210, 50], [30, 30, 30]]], np.uint8
@@ -231,6 +233,18 @@ def test_a_folder_gives_every_kind_of_picture_and_names_the_rest(tmp_path, caplo
     assert all(f"'{name}'" in caplog.text for name in ("clip.mp4", "notes.txt", "more"))
 
 
+def test_a_damaged_picture_among_listed_files_costs_only_itself(tmp_path):
+    paths = [tmp_path / f"{level}.png" for level in (10, 20, 30)]
+    for path in paths:
+        Image.new("L", (8, 8), int(path.stem)).save(path)
+    paths[0].write_bytes(paths[0].read_bytes()[:45])
+    results = run(paths)
+    assert levels_by_stream(results) == {1: [20], 2: [30]}
+    assert ["10.png cannot be read" in problem for problem in results.problems] == [True]
+    with pytest.raises(partita.PartitaError, match=r"10\.png cannot be read"):
+        run(paths[:1])
+
+
 def box(kind, *parts):
     body = b"".join(parts)
     return struct.pack(">I", 8 + len(body)) + kind + body
@@ -268,7 +282,6 @@ def write_heic(path, picture):
 
 
 def test_a_tiled_heic_comes_whole_and_upright(tmp_path):
-    pytest.importorskip("pi_heif")
     [frame] = partita.video.read(write_heic(tmp_path / "a.HEIC", COLOURS.repeat(64, 0).repeat(64, 1)))
     assert frame.size == (128, 192)
     np.testing.assert_allclose(middles(frame.rgb, 3, 2), np.rot90(COLOURS), atol=20)
