@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
@@ -20,6 +20,7 @@ from partita.video.sources.urls import without_secrets
 from partita.video.sources.video import ASSUMED_FPS, Frame, Sound, Video
 
 _SLACK_S = 0.1  # a whole file may end this much before its stated duration
+_NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
 _POLL_S = 0.002
 _KEY_FRAME_TIMEOUTS = 4  # a stream that is joined midway gives nothing until its next key frame
 _ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
@@ -42,7 +43,7 @@ class Clip(Video):
         stream = min(streams, key=lambda stream: bool(stream.disposition & _ARTWORK))
         self._container, self._stream, self._timeout_s = container, stream, timeout_s
         self.is_timed = not (
-            container.format.flags & Flags.no_timestamps.value or container.format.name.endswith("pipe")
+            container.format.flags & _NO_TIMESTAMPS or container.format.name.endswith("pipe")
         )
         """False for a stream with no container, such as bare H.264 or motion JPEG."""
         rate = stream.average_rate if self.is_timed else stream.codec_context.framerate

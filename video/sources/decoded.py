@@ -79,7 +79,7 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, tuple[int, int]]:
     The display matrix takes (x, y) to (a x + c y, b x + d y). Other angles go to the nearest right angle.
     """
     # `frame.side_data` would tie the frame into a cycle, and keep its pixels until a collection.
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return False, (1, 1)
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()

@@ -44,7 +44,8 @@ def _table(transfer: int, *, wide: bool) -> ImageFilter.Color3DLUT:
 
 def _pq_nits(signal: NDArray[np.float64]) -> NDArray[np.float64]:
     power = signal ** (1 / 78.84375)
-    return 10_000 * ((power - 0.8359375).clip(0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
+    ratio = (power - 0.8359375).clip(0) / (18.8515625 - 18.6875 * power)
+    return np.asarray(10_000 * ratio ** (1 / 0.1593017578125))
 
 
 def _hlg_nits(signal: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from partita.support.errors import VideoError
 
 _PORTS = {"https": 443, "rtmps": 443, "rtsps": 322}
-_PEM = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)  # type: ignore[attr-defined]
+_PEM = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
 
 
 class Trust:
