@@ -67,8 +67,11 @@ def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = 
         return Plans.of_one(options.partition(job.graph, frame_s(job)))
     if options.plan_file is not None:
         saved = SavedPlans(options.plan_file, job.pipeline)
-        named = [name for name, has_profile in saved.devices.items() if not has_profile]
-        return saved.plans(job, options.opened(named), rewrites=options.rewrites)
+        others = options.opened(name for name in options.device_names if name not in saved.devices)
+        replaced = {name for name in saved.devices for device in others if device.stands_for(name)}
+        replaced -= set(options.device_names)
+        named = (name for name, has_profile in saved.devices.items() if not (has_profile or name in replaced))
+        return saved.plans(job, [*options.opened(named), *others], rewrites=options.rewrites)
     plans = plan_steps(
         job,
         devices_of(options, job),

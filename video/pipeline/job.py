@@ -42,7 +42,7 @@ class Result:
     """The input's position."""
     frame: Frame
     outputs: Mapping[str, Array] = field(repr=False)
-    """The model's own, for this frame alone. Of a pipeline, each model's on whole frames, as STEP/OUTPUT."""
+    """The model's own, for this frame alone. Of a pipeline, those of the models on frames, as STEP/OUTPUT."""
     record: Record
     """What a JSON line holds."""
     age_s: float = 0.0

@@ -47,16 +47,13 @@ def engines_for(job: Job, plans: Plans, trace: Trace | None = None) -> dict[str,
     """By step."""
     engines = {}
     for step, plan in plans.by_step.items():
-        step_trace = partial(_trace_step, trace, step) if trace and step != PLAIN else trace
-        engines[step] = engine_for(job, job.step_models[step].opened(plan), step_trace)
+        engines[step] = Engine(
+            job.step_models[step].opened(plan),
+            trace=partial(_trace_step, trace, step) if trace and step != PLAIN else trace,
+            on_device_failure=job.flow.on_device_failure,
+            device_timeout_s=job.flow.device_timeout_s,
+        )
     return engines
-
-
-def engine_for(job: Job, plan: Plan, trace: Trace | None = None) -> Engine:
-    flow = job.flow
-    return Engine(
-        plan, trace=trace, on_device_failure=flow.on_device_failure, device_timeout_s=flow.device_timeout_s
-    )
 
 
 def _trace_step(trace: Trace, step: str, span: Span) -> None:
@@ -80,7 +77,7 @@ class LocalRun(Results):
     def __init__(
         self,
         job: Job,
-        engines: Mapping[str, Engine] | Engine,
+        engines: Mapping[str, Engine],
         *,
         trace: Trace | None = None,
         positions: Mapping[int, Position] | None = None,
@@ -88,7 +85,7 @@ class LocalRun(Results):
     ) -> None:
         """It closes the engines at its end, unless `positions` gives it only a share of the streams."""
         super().__init__(job)
-        self.engines = {PLAIN: engines} if isinstance(engines, Engine) else dict(engines)
+        self.engines = dict(engines)
         """By step."""
         self.engine = next(iter(self.engines.values()))
         """That of the first model."""

@@ -22,7 +22,7 @@ from partita.scheduler.inbox import End, Ticket
 from partita.scheduler.lanes import Lane, settle
 from partita.scheduler.statistics import Trace
 from partita.video.pipeline.definition.pipeline import tracks
-from partita.video.pipeline.definition.steps import PLAIN, Call, Line, Model, Zone
+from partita.video.pipeline.definition.steps import PLAIN, Call, Finder, Line, Zone
 from partita.video.pipeline.fitting import check_points
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.runners.batching import Batcher, Computer, Shared
@@ -109,7 +109,7 @@ class Work:
             overlays = Overlays(
                 {name: step.line for name, step in steps.items() if isinstance(step, Line)},
                 {name: step.zone for name, step in steps.items() if isinstance(step, Zone)},
-                [name for name, step in steps.items() if isinstance(step, Model | Call) and step.blur],
+                [name for name, step in steps.items() if isinstance(step, Finder) and step.blur],
                 list(steps),
             )
         state = StreamState(steps, job.rates[stream], overlays)

@@ -164,7 +164,9 @@ def test_a_model_alone_skips_frames_and_selects():
     with stream(
         plan, [[picture] * 3], Settings(**DETECT), every=2, region=[48, 0, 96, 64], classes=[1]
     ) as run:
-        found = [result.record.get("detections") for result in run]
+        results = list(run)
+    assert [len(result.outputs) for result in results] == [1, 0, 1]
+    found = [result.record.get("detections") for result in results]
     assert found[1] is None
     assert len(found[0]) == len(found[2]) == 8
     assert all(x["box"][0] >= 48 and x["box"][1] >= 32 for x in found[0])
@@ -266,3 +268,12 @@ def test_a_plan_with_a_choice_of_devices_counts_decoding(tmp_path):
     plan = partita.partition(partita.load(pooled(4)), [PacedDevice("a"), PacedDevice("b")])
     with stream(plan, [clip], Settings(**DETECT)) as results:
         assert results.engine.plan.request.host.frame_s > plan.request.host.frame_s == 0
+
+
+@pytest.mark.parametrize(("lost_s", "tracks"), [(0.1, 2), (3, 1)])
+def test_a_hidden_object_keeps_its_track_for_lost_s(lost_s, tracks):
+    pictures = moving_square(5, step=0) + [BLACK] * 40 + moving_square(5, step=0)
+    found = records(Pipeline({"find": finder(track=True, lost_s=lost_s)}), [pictures])
+    assert (
+        len({item["track"] for x in found for item in x["find"]["detections"] if "track" in item}) == tracks
+    )

@@ -13,14 +13,14 @@ from partita.graph.partition.device import Device
 from partita.support.declared import check_keys, check_version
 from partita.support.errors import VideoError, listing, suggestion
 from partita.support.text_files import plain_key, read_toml, with_plain_keys
-from partita.video.pipeline.definition.steps import PLAIN, Call, Line, Model, Step, Zone, naming, step_of
+from partita.video.pipeline.definition.steps import PLAIN, Finder, Line, Model, Step, Zone, naming, step_of
 from partita.video.settings import Settings
 from partita.video.sources.urls import is_stream
 
 VERSION = 1
 MOST_STEPS = 100
 _RECORD_KEYS = ("stream", "frame", "time", "width", "height", "name", "file", "utc")
-_DETECTION_KEYS = ("box", "class", "label", "score", "track", "polygon", "keypoints", "rle", "area", "angle")
+_DETECTION_KEYS = ("box", "class", "label", "score", "track", "polygon", "keypoints", "rle", "area")
 
 Table = Mapping[str, Any]
 
@@ -222,7 +222,7 @@ def with_shapes(pipeline: Pipeline, shapes: Mapping[str, Mapping[str, tuple[int,
 
 
 def tracks(step: Step | None) -> bool:
-    return isinstance(step, Model | Call) and bool(step.track)
+    return isinstance(step, Finder) and bool(step.track)
 
 
 def _tables(given: object, key: str, file: Path | None) -> dict[str, Table]:

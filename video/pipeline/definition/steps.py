@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Meta
 
 from partita.graph.ir import Graph
-from partita.support.declared import Count, Name, Number, Seconds, check_fields, check_keys, checked
+from partita.support.declared import Count, Name, Number, Seconds, Share, check_fields, check_keys, checked
 from partita.support.errors import PartitaError, VideoError, listing
 from partita.support.text_files import read_toml
 from partita.video.settings import KEYS as SETTINGS_KEYS
@@ -84,14 +84,36 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(Step):
+class Finder(Step):
+    """One that may give detections."""
+
+    track: _Tracker = False
+    lost_s: Annotated[float, Meta(gt=0, le=60, description="seconds, over 0 and at most 60")] | None = None
+    """How long an object that is hidden keeps its track."""
+    start_score: Share | None = None
+    """The lowest score that starts a track."""
+    blur: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tracking and not self.track:
+            raise VideoError(f"{next(iter(self.tracking))} is for tracks. Add track = true.")
+
+    @property
+    def tracking(self) -> dict[str, float]:
+        """The tracker's options that are given."""
+        given = {"lost_s": self.lost_s, "start_score": self.start_score}
+        return {key: value for key, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Finder):
     kind = "model"
     stream_keys = ("classes", "on_classes", "every", "region", "tiles", "blur", *_DECODING_KEYS)
 
     model: Path | Graph
     settings: Settings = field(default_factory=Settings)
     on_classes: _Classes | None = None
-    track: _Tracker = False
     every: Count = 1
     """Frames from one run to the next. On tracked detections, each track counts its own."""
     once: bool = False
@@ -99,7 +121,6 @@ class Model(Step):
     """The time from one run on a track to the next."""
     region: _Corners | None = None
     tiles: _Tiles | None = None
-    blur: bool = False
     batch: Count | None = None
     rate: _Rate | None = None
     shape: _Shapes | None = None
@@ -195,12 +216,10 @@ class Zone(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call(Step):
+class Call(Finder):
     kind = "call"
 
     call: str | Callable[..., object]
-    track: _Tracker = False
-    blur: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

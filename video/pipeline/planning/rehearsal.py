@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import Any
 
 from partita.graph.evaluate import Session
 from partita.graph.ir import Graph
@@ -33,6 +34,7 @@ from partita.video.sources.urls import is_stream, without_secrets
 from partita.video.sources.video import Frame, Video
 
 _MOST_BATCHES = 32  # that are kept of one step
+_UNTRACKED: dict[str, Any] = {"track": False, "lost_s": None, "start_score": None, "blur": False}
 
 
 @dataclass(frozen=True)
@@ -120,9 +122,9 @@ def _models_only(pipeline: Pipeline, stream: str | None) -> Pipeline:
     steps: dict[str, Step] = {}
     for name, step in pipeline.steps_of(stream).items():
         if isinstance(step, Model):
-            steps[name] = replace(step, track=False, every=1, once=False, again_s=None, blur=False)
+            steps[name] = replace(step, every=1, once=False, again_s=None, **_UNTRACKED)
         elif isinstance(step, Call) and name in needed:
-            steps[name] = replace(step, track=False, blur=False)
+            steps[name] = replace(step, **_UNTRACKED)
     return with_steps(pipeline, steps)
 
 

@@ -65,9 +65,9 @@ class Piece:
     decoder: StepModel
     cut: Callable[[], Crop] | None
     """None for a whole frame."""
+    keeps_outputs: bool = False
     fields: Record | None = None
     outputs: Mapping[str, Array] | None = None
-    """Kept for a whole frame only."""
     is_done: bool = False
 
 
@@ -186,7 +186,7 @@ class Batcher:
             piece.fields = fields if row.crop is None else row.crop.to_frame(fields)
         except Exception as error:
             return self._fail(piece, "postprocess", error)
-        piece.outputs, piece.is_done = own if row.crop is None else None, True
+        piece.outputs, piece.is_done = own if piece.keeps_outputs else None, True
         return self._shared.span(number, self._step, "postprocess", "results", start_s, [piece.passage])
 
     def _fail(self, piece: Piece, stage: Stage, error: BaseException) -> None:

@@ -79,9 +79,10 @@ class ModelRunner(Runner):
             return None
         frame, decoder = passage.frame, self._decoder(passage)
         if not (step.region or step.tiles):
-            return _Visit([Piece(passage, decoder, None)])
+            return _Visit([Piece(passage, decoder, None, keeps_outputs=True)])
         boxes = boxes_of(step, frame.size)
-        return _Visit([Piece(passage, decoder, partial(cut_box, frame.rgb, box)) for box in boxes])
+        cuts = [partial(cut_box, frame.rgb, box) for box in boxes]
+        return _Visit([Piece(passage, decoder, each, keeps_outputs=not step.tiles) for each in cuts])
 
     def _on_detections(self, passage: Passage, step: Model) -> _Visit | None:
         classes = step.on_classes or (None if gives_detections(self._model.usual) else step.classes)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from partita.video.pipeline.definition.steps import Call, Model
+from partita.video.pipeline.definition.steps import Finder, Model
 from partita.video.pipeline.runners.passage import Found, Passage
 from partita.video.pipeline.tracking import Tracker
 from partita.video.tasks.task import Record
@@ -29,7 +29,7 @@ class Runner(ABC):
         """In the place of `finish`, for a frame that has failed."""
 
     def _publish(
-        self, passage: Passage, step: Model | Call, answers: Sequence[tuple[Found | None, Record]]
+        self, passage: Passage, step: Finder, answers: Sequence[tuple[Found | None, Record]]
     ) -> None:
         """Write each answer into its detection, or into the record, and track the detections in them."""
         for parent, fields in answers:
@@ -45,7 +45,7 @@ class Runner(ABC):
             if key not in kept:
                 every = step.every if isinstance(step, Model) else 1
                 kind = "bytetrack" if step.track is True else step.track
-                kept[key] = Tracker(passage.stream.fps / every, kind)
+                kept[key] = Tracker(passage.stream.fps / every, kind, **step.tracking)
             kept[key].update([item for _, items in lists for item in items], passage.frame.time)
         found = passage.found[self.name] = []
         for parent, items in lists:
