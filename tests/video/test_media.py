@@ -112,6 +112,14 @@ def test_each_of_the_eight_display_matrices(tmp_path, transposed, first, second)
         np.testing.assert_allclose(middles(rgb, *right.shape[:2]), right, atol=5)
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_a_clip_is_turned_even_where_pyav_cannot_list_its_side_data(tmp_path, monkeypatch, turns):
+    monkeypatch.setattr(decoded, "SideDataContainer", lambda frame: av.sidedata.sidedata.Type("unknown"))
+    [frame] = partita.video.read(write_clip(tmp_path / "a.mp4", [BLOCKS], rotation=90 * turns))
+    right = np.rot90(COLOURS, turns)
+    np.testing.assert_allclose(middles(frame.rgb, *right.shape[:2]), right, atol=5)
+
+
 @pytest.mark.parametrize(("name", "aspect", "width"), [("a.mp4", "4/3", 128), ("a.ts", "8/9", 86)])
 def test_anamorphic_video_gets_square_pixels(tmp_path, name, aspect, width):
     path = encode(tmp_path / name, blocks(30), sample_aspect_ratio=Fraction(aspect))

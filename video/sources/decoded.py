@@ -78,11 +78,16 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, tuple[int, int]]:
 
     The display matrix takes (x, y) to (a x + c y, b x + d y). Other angles go to the nearest right angle.
     """
-    # `frame.side_data` would tie the frame into a cycle, and keep its pixels until a collection.
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    try:
+        # `frame.side_data` would tie the frame into a cycle, and keep its pixels until a collection.
+        matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    except ValueError:  # before 18.1.1, PyAV lists no side data if it does not know one of their kinds
+        matrix = None
     if matrix is None:
-        return False, (1, 1)
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        angle = math.radians(frame.rotation)
+        a, b, c, d = math.cos(angle), -math.sin(angle), math.sin(angle), math.cos(angle)
+    else:
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     transposed = abs(b) > abs(a)
     down, across = (b, c) if transposed else (d, a)
     return transposed, (int(math.copysign(1, down)), int(math.copysign(1, across)))
