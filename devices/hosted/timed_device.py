@@ -157,22 +157,23 @@ class TimedDevice(Device):
     def compile(self, segment: Segment) -> Executable:
         with _loading:
             loaded = _loaded.setdefault((self, segment), _Loaded())
-        with loaded.lock:
-            if loaded.for_lane is None:
-                loaded.for_lane, loaded.wide = self._load_segment(segment)
-        cores = threads_a_lane(self.lanes) if self.shares_host else 0
-        return (_OneLane if loaded.wide is None else _WideningLane)(loaded.for_lane(), loaded, cores)
-
-    def _load_segment(self, segment: Segment) -> tuple[Callable[[], Run], Run | None]:
-        """What makes each lane's function, and the function for a batch that has all the cores."""
-        graph, mix = segment.graph, Mix.of(segment.groups, segment.calibration, self.widest)
+        mix = Mix.of(segment.groups, segment.calibration, self.widest)
         try:
-            for_lane = self.load_mix(graph, self.lanes, mix)
-            wide = self.load_mix(graph, 1, mix)() if self.shares_host and self.lanes > 1 else None
-        except (ModelError, NodesRejected) as error:
+            with loaded.lock:
+                if loaded.for_lane is None:
+                    loaded.for_lane, loaded.wide = self._load_segment(segment.graph, mix)
+            run = loaded.for_lane()
+        except ModelError as error:
             if mix.precisions:  # the nodes then go back to the usual precision
                 raise NodesRejected(self.name, mix.precisions, str(error)) from error
             raise
+        cores = threads_a_lane(self.lanes) if self.shares_host else 0
+        return (_OneLane if loaded.wide is None else _WideningLane)(run, loaded, cores)
+
+    def _load_segment(self, graph: Graph, mix: Mix) -> tuple[Callable[[], Run], Run | None]:
+        """What makes each lane's function, and the function for a batch that has all the cores."""
+        for_lane = self.load_mix(graph, self.lanes, mix)
+        wide = self.load_mix(graph, 1, mix)() if self.shares_host and self.lanes > 1 else None
         if self.is_verified:
             self._verify(graph, mix, wide or for_lane())
         return for_lane, wide

@@ -15,7 +15,7 @@ from partita.graph.load import load
 from partita.graph.passes.layers import layer_at
 from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
 from partita.graph.quantisation.calibration import Calibration, Quantiser
-from partita.graph.quantisation.layers import has_weights
+from partita.graph.quantisation.layers import WEIGHTED, has_weights
 from partita.support.errors import ModelError, brief
 
 _INTEGER_KERNELS_SINCE, _AXIS_SINCE = 10, 13  # opsets
@@ -160,7 +160,7 @@ class _Writer:
         }
         for node in graph.nodes:
             is_narrow, held = node in self._narrow, [name for name in node.writes if name in self._quantisers]
-            new = node
+            new = node = node if is_narrow else self._shielded(node)
             if is_narrow or self._own:
                 operands = rounded | dict(self._operands(node)) if is_narrow else rounded
                 unrounded = {name: self._twin(name) for name in held}
@@ -180,6 +180,17 @@ class _Writer:
         return remove_dead_nodes(
             replace(graph, nodes=nodes, values=self._values, constants=self._constants, opsets=opsets)
         )
+
+    def _shielded(self, node: Node) -> Node:
+        """onnxruntime would quantise float weights between two quantisers, unless a copy is in the way."""
+        source = node.input(0)
+        is_exposed = node.op in WEIGHTED and source in self._quantisers and self._kernels.give_integers
+        if self._own or not is_exposed or self._graph.producers.get(source) not in self._narrow:
+            return node
+        self._nodes.append(
+            Node(unique_name("Sum", self._taken), "Sum", (source,), (copy := self._twin(source),))
+        )
+        return replace(node, inputs=(copy, *node.inputs[1:]))
 
     def _operands(self, node: Node) -> Iterator[tuple[str, str]]:
         """Each constant that is stored in integers, with the name of what they stand for."""

@@ -26,13 +26,13 @@ def network(opset=17):
     return chain((1, 8, 6, 6), *steps, ("Gemm", weights(10, 200), weights(10), {"transB": 1}), opset=opset)
 
 
-def quantised(model, kernels):
+def quantised(model, kernels, but=()):
     graph = partita.load(model)
     observer = Observer(graph)
     observer.observe(random_inputs(model))
     calibration = observer.calibrations()[0]
     names = [node.name for node in graph.nodes if can_be_int8(graph, node, calibration, kernels)]
-    return in_int8(graph, names, calibration, kernels)
+    return in_int8(graph, set(names) - set(but), calibration, kernels)
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 21])
@@ -42,6 +42,13 @@ def test_onnxruntime_runs_integer_kernels_at_any_opset(opset):
     ops = Counter(op for _, op in kernel_times(narrow, inputs))
     assert (ops["QLinearConv"], ops["QGemm"], ops["BatchNormalization"]) == (2, 1, 0)
     assert 0.995 < cosine(Session(narrow).run(inputs)["n6"], reference(model, inputs)["n6"]) < 1 - 1e-7
+
+
+@pytest.mark.parametrize("opset", [9, 17])
+def test_a_float_layer_between_int8_ones_stays_float(opset):
+    model = chain((1, 8, 6, 6), CONV, "Relu", CONV, "Relu", CONV, opset=opset)
+    narrow = quantised(model, Kernels(give_integers=True), but=["n2", "n3"])
+    assert Counter(op for _, op in kernel_times(narrow, random_inputs(model)))["QLinearConv"] == 2
 
 
 def test_no_pair_of_products_passes_16_bits_without_vnni():
