@@ -91,7 +91,7 @@ def serve(
     kept: KeepingOptions,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[INPUT]...", help="Streams to start with, each as URL, NAME=URL or a file."),
+        typer.Argument(help="Streams to start with, each as URL, NAME=URL or a file."),
     ] = None,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs PARTITA_TOKEN.")

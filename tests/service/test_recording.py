@@ -14,7 +14,7 @@ from partita.video.sinks.growing import GrowingFile
 from tests.support import levels
 from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.command import partita_command
-from tests.support.rtsp import rtsp_server
+from tests.support.rtsp import Publisher, rtsp_server
 from tests.support.service import PASSWORD, PATIENCE_S, HttpCamera, serve_command, serving, until
 
 
@@ -83,10 +83,12 @@ def test_a_full_disk_pauses_recording_and_not_the_analysis(tmp_path, monkeypatch
     assert [bool(records_in(path)) for path in tmp_path.glob("a/*.jsonl")] == [True, True]
 
 
-def test_streams_are_published_under_their_names():
+def test_streams_are_published_under_their_names_and_again_after_a_break():
     with rtsp_server() as url, HttpCamera() as camera, serving(publish=url("site")) as client:
         client.add("door", camera.url)
         client.when("door", lambda x: x["outputs"]["rtsp"]["written"])
+        Publisher(url("site/door"), level=200).close()  # the server cuts the earlier publisher off
+        client.when("door", lambda x: x["outputs"]["rtsp"]["lost"] and not x["outputs"]["rtsp"]["problem"])
         with av.open(url("site/door"), options={"rtsp_transport": "tcp"}, timeout=PATIENCE_S) as watched:
             assert next(watched.decode(video=0)).to_ndarray(format="rgb24").mean() == pytest.approx(
                 100, abs=4

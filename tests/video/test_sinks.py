@@ -3,6 +3,7 @@ import json
 import resource
 import subprocess
 import threading
+import time
 from fractions import Fraction
 
 import av
@@ -154,6 +155,16 @@ def test_a_run_is_published():
         finally:
             results.close()
             writer.join()
+
+
+def test_a_file_is_published_no_faster_than_it_plays_and_needs_the_right_password(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", grey_ramp(26))
+    with rtsp_server() as url:
+        start_s = time.monotonic()
+        assert partita.video.write(levels.stream([clip]), url("out")) == []
+        assert time.monotonic() - start_s > 0.99
+        with pytest.raises(partita.PartitaError, match=r"publish to rtsp://\*\*\*@.*401"):
+            partita.video.write(levels.stream([clip]), url("out").replace(PASSWORD, "wrong"))
 
 
 @pytest.mark.parametrize("live", [False, True])
