@@ -101,11 +101,10 @@ def serve(
     """Run on cameras for weeks, with a live page, an HTTP API, metrics and recordings."""
     if not all(map(find_spec, ("starlette", "uvicorn", "prometheus_client"))):
         raise PartitaError("The service needs its extra: pip install 'partita[serve]'")
-    from partita.cli.options.job import open_job, plan_job
+    from partita.cli.options.job import open_job, plan_job, planned
     from partita.service import server
     from partita.service.cameras import read_state
     from partita.video.pipeline.local import LocalRun
-    from partita.viewer.planned import Planned
 
     keeping, secret = kept.keeping(), os.environ.get("PARTITA_TOKEN", "").strip()
     names, sources = _named(inputs or [])
@@ -119,8 +118,7 @@ def serve(
         page = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
         run = LocalRun.of(job, plans := plan_job(options, job))
         ready = partial(say, f"Serving on {page}", "bold")
-        planned = Planned(plans.by_step, plans.rates, job.pipeline.steps, options.model.stem)
-        server.serve(run, planned, listener, keeping, cameras, secret, ready)
+        server.serve(run, planned(plans, job), listener, keeping, cameras, secret, ready)
     say("Stopped.")
 
 
