@@ -73,7 +73,7 @@ def measure(name: str, precision: str, device: str, frames: int) -> tuple[float,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=["resnet18:int8", "centerface:int8", "centerface:auto"])
+    parser.add_argument("cases", nargs="*", default=["resnet18:int8", "centerface:auto"])
     parser.add_argument("--chip", default="bm1688", choices=["bm1684x", "bm1688"])
     parser.add_argument("--kinds", nargs="+", default=["emu", "sim"], choices=["emu", "sim"])
     parser.add_argument("--frames", type=int, default=3, help="the simulator takes seconds over each")
