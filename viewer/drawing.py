@@ -23,7 +23,7 @@ _SIZES: Mapping[Kind, tuple[int, int, float, int]] = {
     "input": (64, 26, 7.4, 28),
     "output": (64, 26, 7.4, 28),
     "step": (300, 78, 8.6, 170),
-    "rule": (110, 40, 7.6, 34),
+    "rule": (110, 37, 7.6, 34),
     "segment": (290, 56, 8.6, 190),
     "conversion": (120, 36, 7.4, 34),
     "transfer": (80, 22, 6.2, 24),

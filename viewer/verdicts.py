@@ -9,10 +9,13 @@ from partita.viewer import words
 
 FALLBACK_MEANING = (
     "A fallback is a node that a listed device cannot run, even fused. A price assumes that the device ran "
-    "those nodes in no time, so it is the most to be gained. Prices do not add up: neighbours that are "
-    "refused too can keep a device from gaining by one op alone."
+    "those nodes in no time, so it is about the most to be gained. Prices do not add up: neighbours that "
+    "are refused too can keep a device from gaining by one op alone."
 )
-STEP_MEANING = "These figures are for the step by itself, though it was placed for the whole pipeline."
+STEP_MEANING = (
+    "These figures are for the step by itself, and count each of its runs as a frame. It was placed for the "
+    "whole pipeline, so another placement may be faster here."
+)
 _LEAST_GAIN = 0.001
 
 
@@ -33,8 +36,9 @@ def advice(plan: Plan, fallback: Fallback) -> str:
         return "Fix the open sizes with --shape."
     if plan.budget and set(plan.budget.moved).issuperset(nodes):
         return "Lower --min-cosine, if the task allows it."
-    if not fallback.op and _is_free(plan, fallback):
-        return "Leave them: they cost this plan nothing."
+    if _is_free(plan, fallback):
+        by_itself = f"Changing this op alone would not help: see the total for {device}."
+        return by_itself if fallback.op else "Leave them: they cost this plan nothing."
     return (
         f"Export the model with {'this op' if fallback.op else 'these ops'} in a form that {device} runs "
         "(see docs/ops.md), or add a device that does."
@@ -92,7 +96,8 @@ def _chosen_precisions(plan: Plan, budget: BudgetOutcome, met: str) -> Iterator[
     else:
         yield "It costs no speed."
     if budget.fps_fp32:
-        yield f"The plan is {fps / budget.fps_fp32:.2f}x as fast as the {budget.fps_fp32:.1f} {unit} in fp32."
+        gain = fps / budget.fps_fp32
+        yield f"The plan is {gain:.2f}x as fast as the {budget.fps_fp32:.1f} {unit} without --precision."
 
 
 def _constant_samples(budget: BudgetOutcome) -> str:

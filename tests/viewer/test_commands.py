@@ -7,6 +7,7 @@ import pytest
 from partita.cli.demo.scene import Scene
 from partita.cli.demo.show import MODEL, write_clip
 from tests.support.command import partita_command
+from tests.viewer.browser import opened, press
 
 
 @pytest.fixture
@@ -33,13 +34,32 @@ def test_view_writes_a_page(folder):
     assert [device["name"] for device in content(folder / "plan.html")["devices"]] == ["fpga:sim", "cpu"]
 
 
-def test_view_takes_a_pipeline_and_an_input(folder):
+def write_pipeline(folder):
     step = f"model = {json.dumps(str(MODEL))}"
     (folder / "site.toml").write_text(f'version = 1\n[steps.a]\n{step}\n[steps.b]\n{step}\non = "a"\n')
+
+
+def test_view_takes_a_pipeline_and_an_input(folder):
+    write_pipeline(folder)
     run = partita_command("view", "site.toml", "clip.mp4", "--devices", "cpu", cwd=folder)
     assert run.returncode == 0, run.stderr
     shown = content(folder / "plan.html")
     assert (shown["model"], [plan["step"] for plan in shown["steps"]]) == ("site", ["a", "b"])
+
+
+def test_a_pipelines_report_agrees_with_what_the_run_prints(folder, browser):
+    write_pipeline(folder)
+    run = partita_command(
+        "run", "site.toml", "clip.mp4", "--devices", "cpu", "--report", "r.html", cwd=folder
+    )
+    crops = len(json.loads(run.stdout.splitlines()[0])["a"]["detections"])
+    with opened(browser, folder / "r.html") as page:
+        busy = page.locator("#summary section", has_text="Busy").locator(".figure").inner_text()
+        assert f"cpu {busy.split()[0]}" in run.stderr
+        page.click("#time-fit")
+        page.focus("#lanes")
+        press(page, "Home")
+        assert page.locator(".bar.preprocess.lit").count() == 1 + crops > 1
 
 
 def test_run_writes_a_page_and_a_trace_that_agree(folder):

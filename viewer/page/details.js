@@ -66,7 +66,7 @@ function showSegment(box) {
         valueList("Takes", box.inputs),
         valueList("Gives", box.outputs),
       ),
-      section("Precision", "", precisionPairs(box.precisions)),
+      section("Precision", "", precisionMeters(box.precisions)),
       timeSection(box),
       errorSection(box),
       section("Dearest nodes", basis, shortList(dearest, groupRow)),

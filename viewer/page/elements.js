@@ -51,6 +51,7 @@ const dot = (colour) => html("span", { class: "dot", colour });
 const note = (...text) => html("p", { class: "note" }, text);
 const section = (title, aside, ...body) =>
   html("section", {}, html("h2", {}, title, aside && html("span", { class: "note" }, aside)), body);
+const wide = (element) => fill(element, { class: "wide" }, []);
 const pairs = (rows) =>
   html(
     "dl",

@@ -14,7 +14,7 @@ function showFallback(fallback) {
         "Because",
         "",
         shortList(reasons, (reason) => note(reason), 4),
-        note(`${count(crossings, "value crosses", "values cross")} between them and ${device}.`),
+        crossings > 0 && note(`${count(crossings, "value crosses", "values cross")} between them and ${device}.`),
       ),
       section("Nodes", "", shortList(found, groupRow, 12)),
     ),
@@ -40,6 +40,5 @@ function fallbackSection() {
     return [fallbackRow(total), html("div", { class: "indented" }, shortList(rows, fallbackRow))];
   };
   const aside = `${count(nodes.size, "node")}, with modelled prices`;
-  const made = section("Fallbacks", aside, fallback_totals.map(ofDevice), note(fallback_meaning));
-  return fill(made, { class: "wide" }, []);
+  return wide(section("Fallbacks", aside, fallback_totals.map(ofDevice), note(fallback_meaning)));
 }

@@ -99,7 +99,8 @@ function toggleAll() {
   setOpen(segments, !segments.every((box) => box.open), still);
   if (state.selected) bringOnScreen(standIn(still));
   else if (fittingScale() >= READABLE) fit();
-  else if (!still.open) bringOnScreen(still);
+  else if (still.open) moveTo(camera.x, Math.min(camera.y, MARGIN));
+  else bringOnScreen(still);
 }
 
 /** Brings a box to the middle, large enough to read. */

@@ -15,7 +15,9 @@ function lanesInOrder() {
   const order = [...new Set(["decode", "preprocess", ...homes, ...devices.keys(), "postprocess"])];
   const dispatches = (lane) => lane.bars.some((bar) => bar.phase === "dispatch");
   const ranks = new Map(lanes.map((x) => [x, 2 * order.indexOf(x.phase ?? x.device) + dispatches(x)]));
-  const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
+  const steps = [...sheetOfStep.keys()];
+  const stepRank = (lane) => (lane.phase ? steps.indexOf(lane.bars[0].step) : 0);
+  const byName = (a, b) => stepRank(a) - stepRank(b) || a.name.localeCompare(b.name, "en", { numeric: true });
   return [...lanes].sort((a, b) => ranks.get(a) - ranks.get(b) || byName(a, b));
 }
 
@@ -67,8 +69,7 @@ function barShape(bar, place, isLit) {
   const width = Math.max(place.width, isLit ? 4 : 0);
   const element = svg("rect", { class: classes, ...place, width, rx: Math.min(2.5, place.width / 4) });
   barOfElement.set(element, bar);
-  const name = bar.step ? `${bar.step} ${bar.stage}` : bar.stage;
-  const labels = [`${name} #${bar.batch}`, bar.step, `#${bar.batch}`].filter(Boolean);
+  const labels = [`${bar.step} ${bar.stage}`, bar.step, ""].map((name) => `${name} #${bar.batch}`.trim());
   const label = bar.phase === "dispatch" && labels.find((words) => place.width > 4 + LETTER * words.length);
   const [x, y] = [place.x + place.width / 2, place.y + place.height / 2 + 3.5];
   return [element, label && text(x, y, isLit ? "number lit" : "number", label)];

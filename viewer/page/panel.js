@@ -38,7 +38,8 @@ function backToSummary() {
 const columns = (...sections) => html("div", { class: "columns" }, sections);
 const callout = (words, colour) => html("p", { class: "callout", colour }, words);
 const cosineText = ({ cosine }) => (cosine === null ? "–" : cosine.toFixed(6));
-const precisionPairs = (counts) => pairs(counts.map(([name, nodes]) => [name, count(nodes, "node")]));
+const precisionMeters = (counts) =>
+  meters(counts.map(([name, nodes]) => ({ name, value: nodes, text: count(nodes, "node") })));
 
 function groupRow(group) {
   const row = {

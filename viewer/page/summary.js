@@ -117,15 +117,15 @@ function stepSection() {
     return rowButton(face, () => enter(box));
   };
   const steps = root.diagram.boxes.filter((box) => box.step);
-  return fill(section("Steps", "", steps.map(row)), { class: "wide" }, []);
+  return wide(section("Steps", "", steps.map(row)));
 }
 
 function planSections() {
   const { precisions, budget, rivals, fallbacks } = sheet;
   const isPlain = !budget && precisions.every(([name]) => name === "fp32");
   return [
+    !isPlain && section("Precision", "", precisionMeters(precisions), budget && html("p", {}, budget)),
     rivals.length > 0 && rivalSection(),
-    !isPlain && section("Precision", "", precisionPairs(precisions), budget && html("p", {}, budget)),
     fallbacks.length > 0 && fallbackSection(),
   ];
 }

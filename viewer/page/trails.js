@@ -9,7 +9,10 @@ const lanes = (run?.lanes ?? []).flatMap(({ device, name, bars }) => {
   // A lane of the host has a row for each kind of work, so that the rows can follow the data.
   const number = name.match(/ #\d+$/)?.[0] ?? "";
   const byPhase = [...grouped(made, (bar) => [bar.phase])];
-  return byPhase.map(([phase, bars]) => ({ device, name: phase + number, phase, bars }));
+  return byPhase.map(([phase, bars]) => {
+    const step = bars.every((bar) => bar.step === bars[0].step) && bars[0].step;
+    return { device, name: `${phase}${step ? ` ${step}` : ""}${number}`, phase, bars };
+  });
 });
 const allBars = lanes.flatMap((lane) => lane.bars).sort((a, b) => a.start - b.start);
 const barsOfBatch = grouped(allBars.filter(isBatched), (bar) => [bar.batch]);
