@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import arrays
 
 from partita.video.sinks.draw import COLOURS, annotate, draw_fields
 from partita.video.tasks.mask import runs_of
@@ -37,6 +39,14 @@ def test_a_mask_tints_exactly_its_pixels():
     picture = BLACK.copy()
     draw_fields(picture, {"masks": [{"box": [140, 90, 160, 120], **runs_of(part, (140, 90), (160, 120))}]})
     np.testing.assert_array_equal(picture.any(axis=2), np.pad(part, [(90, 0), (140, 0)]))
+
+
+@given(arrays(bool, (53, 11)))
+def test_a_tint_is_half_way_to_the_colour_even_where_runs_pass_columns(mask):
+    picture = np.random.default_rng(0).integers(0, 256, (53, 11, 3), np.uint8)
+    tinted = annotate(picture, {"masks": [{"box": [0, 0, 11, 53], **runs_of(mask, (0, 0), (11, 53))}]})
+    np.testing.assert_array_equal(tinted[~mask], picture[~mask])
+    np.testing.assert_allclose(tinted[mask], picture[mask] / 2 + np.divide(COLOURS[0], 2), atol=1)
 
 
 @pytest.mark.parametrize("field", [{"label": "cat"}, {"text": "AB 12"}, {"track": 6}, {"score": 0.5}])

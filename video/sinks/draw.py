@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from partita.graph.ir import Array
+from partita.video.tasks.mask import column_runs
 from partita.video.tasks.task import Record
 
 Colour = tuple[int, int, int]
@@ -16,6 +17,7 @@ Colour = tuple[int, int, int]
 COLOURS = (240, 228, 66), (86, 180, 233), (230, 159, 0), (0, 158, 115), (204, 121, 167), (213, 94, 0)
 _WHITE = 255, 255, 255
 _LONGEST_CAPTION = 80
+_BAND_ROWS = 48
 _SEEN = 0.5  # the lowest score of a keypoint that is drawn
 # Chains through COCO's 17 keypoints: the face, arm to arm, leg to leg, and the two sides.
 _SKELETON = (3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)
@@ -115,20 +117,23 @@ def _stamp(picture: Array, points: Array, side: int, colour: Colour) -> None:
 
 
 def _tint(picture: Array, rle: Record, colour: Colour) -> None:
-    """Half way to the colour. Only the columns that the mask reaches are unpacked."""
-    height, counts = rle["size"][0], np.array(rle["counts"])
-    if len(counts) < 2:
+    """Half way to the colour. It goes by bands of rows that fit a cache, since columns are slow to reach."""
+    columns, tops, bottoms = column_runs(rle)
+    if not columns.size:
         return
-    left, counts[0] = divmod(counts[0], height)
-    counts = counts[: len(counts) // 2 * 2]
-    flat = np.repeat(np.arange(len(counts)) % 2 == 1, counts)
-    inside = np.pad(flat, (0, -len(flat) % height)).reshape(-1, height).T
-    inside = inside[: picture.shape[0], : max(0, picture.shape[1] - left)]
-    if (rows := np.flatnonzero(inside.any(axis=1))).size:
-        part = picture[rows[0] : rows[-1] + 1, left : left + inside.shape[1]]
-        tinted = Image.fromarray(part)
-        tinted.paste(colour, Image.fromarray(inside[rows[0] : rows[-1] + 1] * np.uint8(128)))
-        part[...] = np.asarray(tinted)
+    part = picture[: bottoms.max(), columns[0] : columns[-1] + 1]
+    half = np.tile(np.array(colour, np.uint8) >> 1, (part.shape[1], 1))
+    rows, columns = np.r_[tops, bottoms], np.tile(columns - columns[0], 2)
+    # A byte for each channel flips at each edge. Eight at a time, the flips are carried down the rows.
+    flips = np.zeros((_BAND_ROWS + 1, columns[-1] // 8 * 8 + 8, 3), np.uint8)
+    words = flips.reshape(len(flips), -1).view(np.uint64)
+    for top in range(tops.min(), len(part), _BAND_ROWS):
+        flips[0], flips[1:] = flips[-1], 0
+        here = (rows >= top) & (rows < top + _BAND_ROWS)
+        flips[1 + rows[here] - top, columns[here]] = 255
+        np.bitwise_xor.accumulate(words, out=words)
+        band = part[top : top + _BAND_ROWS]
+        band += (half - (band >> 1)) & flips[1 : len(band) + 1, : band.shape[1]]  # it wraps, back into range
 
 
 def _colour(item: Record) -> Colour:

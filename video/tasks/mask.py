@@ -30,8 +30,12 @@ class Mask(Task):
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         classes = view.map_to_frame(self._classes(next(iter(outputs.values()))[0], view), _NONE)
-        present = np.unique(classes)
-        return {"masks": [self._named(int(n)) | _describe(classes == n) for n in present[present != _NONE]]}
+        flat, size = classes.ravel("F"), (view.width, view.height)
+        changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+        runs = np.column_stack([np.r_[0, changes], np.r_[changes, flat.size]])
+        numbers = flat[runs[:, 0]]
+        present = np.unique(numbers[numbers != _NONE])
+        return {"masks": [self._named(int(n)) | _describe(runs[numbers == n], size) for n in present]}
 
     def _classes(self, maps: Array, view: View) -> Array:
         maps = maps.reshape(-1, *maps.shape[-2:])
@@ -57,24 +61,45 @@ def _has_channels_last(shape: Sequence[int], view: View) -> bool:
     return mismatch(*shape[:2]) < mismatch(*shape[1:])
 
 
-def _describe(mask: Array) -> Record:
-    columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
-    left, top, right, bottom = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-    runs = runs_of(mask[top:bottom, left:right], (left, top), (mask.shape[1], mask.shape[0]))
-    return {"area": runs["area"], "box": [left, top, right, bottom], "rle": runs["rle"]}
+def _describe(runs: Array, size: tuple[int, int]) -> Record:
+    """From the start and end of each run."""
+    fields = runs_between(runs, size)
+    columns, tops, bottoms = column_runs(fields["rle"])
+    box = [int(columns[0]), int(tops.min()), int(columns[-1]) + 1, int(bottoms.max())]
+    return {"area": fields["area"], "box": box, "rle": fields["rle"]}
 
 
 def runs_of(part: Array, corner: tuple[int, int], size: tuple[int, int]) -> Record:
     """`area` and `rle` of a mask that is empty but for a part, whose top left is at `corner` of the frame."""
-    width, height = size
     padded = np.zeros((part.shape[1], part.shape[0] + 2), bool)
     padded[:, 1:-1] = part.T
     columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), part.shape[0] + 1)
-    edges, times = np.unique((columns + corner[0]) * height + rows + corner[1], return_counts=True)
-    # A run that ends a column and one that starts the next are one run.
-    edges = edges[(times == 1) & (edges < width * height)]
+    return runs_between((columns + corner[0]) * size[1] + rows + corner[1], size)
+
+
+def runs_between(edges: Array, size: tuple[int, int]) -> Record:
+    """`area` and `rle`, from where the mask begins or ends, as places in the frame column by column."""
+    width, height = size
+    edges = _lasting(edges[edges < width * height])
     counts = np.diff(edges, prepend=0, append=width * height)
     return {"area": int(counts[1::2].sum()), "rle": {"size": [height, width], "counts": counts.tolist()}}
+
+
+def column_runs(rle: Record) -> tuple[Array, Array, Array]:
+    """The column, top and bottom of each run inside the mask, cut where it passes to the next column."""
+    height, counts = rle["size"][0], rle["counts"]
+    edges = _lasting(np.cumsum(counts[: len(counts) // 2 * 2], dtype=int))
+    breaks = np.arange(1, rle["size"][1]) * height
+    is_within = (np.searchsorted(edges, breaks) % 2 == 1) & ~np.isin(breaks, edges)
+    starts, ends = (np.sort(np.r_[side, breaks[is_within]]) for side in (edges[::2], edges[1::2]))
+    columns, tops = np.divmod(starts, height)
+    return columns, tops, ends - columns * height
+
+
+def _lasting(edges: Array) -> Array:
+    """In order. Two at one place cancel, as where a run ends a column and another starts the next."""
+    places, times = np.unique(edges, return_counts=True)
+    return np.asarray(places[times % 2 == 1])
 
 
 def from_runs(rle: Record) -> Array:

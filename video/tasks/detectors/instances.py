@@ -1,10 +1,9 @@
 """The shapes of objects beyond an upright box: turned boxes, and masks made of prototypes."""
 
 import numpy as np
-from PIL import Image
 
 from partita.graph.ir import Array
-from partita.video.tasks.mask import runs_of
+from partita.video.tasks.mask import runs_between
 from partita.video.tasks.task import Record
 from partita.video.transforms.view import View
 
@@ -34,15 +33,32 @@ class TurnedBoxes:
 
 
 def instance_mask(weights: Array, prototypes: Array, box: Array, view: View) -> Record:
-    """`area` and `rle` of where the weighted prototypes are positive, within a box in the frame's pixels."""
+    """`area` and `rle` of where the weighted prototypes are positive, within a box in the frame's pixels.
+
+    They are scaled bilinearly, but only across. Down a column they are then linear from cell to cell,
+    so the mask's edges are solved for, and a large box costs little more than a small one.
+    """
     left, top, right, bottom = (int(edge) for edge in box.round())
-    inside = np.zeros((0, 0), bool)
-    if right > left and bottom > top:
-        logits = np.einsum("p,phw->hw", weights, prototypes, dtype=np.float32, casting="same_kind")
-        sides = np.array(logits.shape[::-1])
-        in_input = np.array([(left, top), (right, bottom)]) * view.scale + view.corner
-        x0, y0, x1, y1 = np.clip(in_input * sides / view.input_size, 0, sides).ravel()
-        size = right - left, bottom - top
-        scaled = Image.fromarray(logits).resize(size, Image.Resampling.BILINEAR, (x0, y0, x1, y1))
-        inside = np.asarray(scaled) > 0
-    return runs_of(inside, (left, top), (view.width, view.height))
+    if right <= left or bottom <= top:
+        return runs_between(np.zeros(0, int), (view.width, view.height))
+    # The middle of pixel p lies at `p * step + origin` in cells.
+    cells_a_pixel = np.divide(prototypes.shape[:0:-1], view.input_size)
+    step = cells_a_pixel * view.scale
+    origin = cells_a_pixel * view.corner + step / 2 - 0.5
+    first = np.floor((left, top) * step + origin).astype(int)
+    last = np.floor((right, bottom) * step + origin).astype(int) + 1
+    across, down = (np.arange(first[x], last[x] + 1).clip(0, prototypes.shape[2 - x] - 1) for x in (0, 1))
+    part = prototypes[:, down[0] : down[-1] + 1, across[0] : across[-1] + 1]
+    logits = np.einsum("p,phw->wh", weights, part, dtype=np.float32, casting="same_kind")
+    logits = np.nan_to_num(logits)[across - across[0]][:, down - down[0]]
+
+    cells, shares = np.divmod(np.arange(left, right) * step[0] + origin[0] - first[0], 1)
+    cells, shares = cells.astype(int), shares.astype(np.float32)[:, None]
+    columns = logits[cells] * (1 - shares) + logits[cells + 1] * shares
+    inside = columns > 0
+    x, y = np.divmod(np.flatnonzero(inside[:, 1:] != inside[:, :-1]), len(down) - 1)
+    crossings = first[1] + y + columns[x, y] / (columns[x, y] - columns[x, y + 1].astype(float))
+    rows = np.ceil((crossings - origin[1]) / step[1]).clip(top, bottom).astype(int)
+    starts = np.arange(left, right) * view.height
+    edges = starts[inside[:, 0]] + top, starts[x] + rows, starts[inside[:, -1]] + bottom
+    return runs_between(np.concatenate(edges), (view.width, view.height))
