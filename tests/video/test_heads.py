@@ -13,6 +13,7 @@ import partita
 from partita.graph.ir import Value
 from partita.video import Settings, View
 from partita.video.tasks import TASKS, make_task
+from partita.video.tasks.detectors.instances import instance_mask
 from partita.video.tasks.mask import from_runs, runs_of
 from tests.support.graphs import chain
 from tests.support.heads import fit, head_model, record_of
@@ -268,10 +269,54 @@ def test_the_task_may_be_a_function():
     assert record == {"w": 20}
 
 
-def test_a_transposed_head_is_refused():
+@scenes
+def test_a_transposed_head(scene):
+    head, points = scene.head(False).transpose(0, 2, 1), np.tile([40, 50, 0.5], (2, 5))
+    scene.check(scene.found(head, task="detect", names=scene.names))
+    scene.check(scene.found(head, settings={"task": "yolov8", "labels": [*scene.names.values()]}))
+    if len(scene.names) != 2:  # which is the shape of finished rows
+        scene.check(scene.found(head, settings={"task": "yolov8"}), labelled=False)
+    found = scene.found(
+        scene.head(False, points).transpose(0, 2, 1), task="pose", names=scene.names, kpt_shape=[5, 3]
+    )
+    scene.check(found)
+    assert np.shape(found[0]["keypoints"]) == (5, 3)
+
+
+@layouts
+def test_boxes_in_shares_of_the_input_are_refused(finished):
     scene = Scene()
-    with pytest.raises(partita.PartitaError, match="it gives 1x525x7"):
-        scene.found(scene.head(False).transpose(0, 2, 1), task="detect", names=scene.names)
+    with pytest.raises(partita.PartitaError, match="not in the input's pixels"):
+        scene.found(scene.head(finished, boxes=SHARES), task="detect", names=scene.names)
+
+
+@pytest.mark.parametrize("resize", ["letterbox", "stretch", "crop"])
+@pytest.mark.parametrize("frame", [(320, 180), (90, 250), (9, 7)])
+def test_an_instance_mask_is_that_of_scaling_every_pixel(frame, resize):
+    generator, view = np.random.default_rng(0), View.of(*frame, (64, 48), resize)
+    prototypes, weights = generator.normal(size=(4, 12, 16)), generator.normal(size=4)
+    xs, ys = (((np.arange(frame[n]) + 0.5) * view.scale[n] + view.corner[n]) / 4 - 0.5 for n in (0, 1))
+    logits = np.array([np.interp(xs, np.arange(16), row) for row in np.tensordot(weights, prototypes, 1)])
+    whole = np.array([np.interp(ys, np.arange(12), column) for column in logits.T]).T > 0
+    for shares in (
+        (0, 0, 1, 1),
+        (0.3, 0.2, 0.3, 0.9),
+        *np.sort(generator.random((9, 2, 2)), 1).reshape(9, 4),
+    ):
+        left, top, right, bottom = box = np.multiply(shares, frame * 2).round().astype(int)
+        wanted = runs_of(whole[top:bottom, left:right], (left, top), frame)
+        assert instance_mask(weights, prototypes, box, view) == wanted
+
+
+@given(arrays(np.int64, (1, 6, 5), elements=st.integers(0, 3)))
+def test_a_class_has_the_pixels_and_the_box_of_its_number(numbers):
+    task = make_task(Settings(task="mask"), [Value.of("y", numbers)], (5, 6))
+    masks = task.decode({"y": numbers}, View.of(5, 6, (5, 6)))["masks"]
+    assert [x["class"] for x in masks] == sorted(set(numbers.flat) - {0})
+    for item in masks:
+        np.testing.assert_array_equal(from_runs(item["rle"]), numbers[0] == item["class"])
+        y, x = np.nonzero(numbers[0] == item["class"])
+        assert (item["box"], item["area"]) == ([x.min(), y.min(), x.max() + 1, y.max() + 1], len(x))
 
 
 @pytest.mark.parametrize("task", [None, *TASKS])

@@ -22,7 +22,7 @@ class Card:
     task: str | None = None
     labels: Sequence[str] = ()
     size: tuple[int, int] | None = None
-    """The width and height that it was exported for."""
+    """The width and height that it was exported for. A task gets those at which it runs."""
     resize: str | None = None
     normalisation: Normalisation | None = None
     bgr: bool | None = None

@@ -61,7 +61,7 @@ def make_task(
         raise VideoError(
             f"The task {kind.name} needs {kind.needs}, and the model gives {shapes}. Use --task raw."
         )
-    task = kind(replace(settings, labels=settings.labels or card.labels), card)
+    task = kind(replace(settings, labels=settings.labels or card.labels), replace(card, size=input_size))
     if isinstance(task, Raw) and settings.task is None:
         task.reason = _why_raw(outputs, shapes, card)
     classes, labels = task.class_count(outputs), settings.labels or card.labels

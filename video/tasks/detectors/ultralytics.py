@@ -1,6 +1,7 @@
 """Ultralytics' heads from YOLOv8 on. Each kind comes in two layouts, in the input's pixels.
 
 Candidates are 1 x (4 + classes + extras) x cells: the centre and size, then a score for each class.
+Some converters transpose them.
 Finished rows, from YOLOv10, YOLO26 or `nms=True`, are 1 x rows x (6 + extras): corners, score and class.
 The extras are keypoints, a mask's weights, or an angle. A turned box is a centre and size in both layouts.
 """
@@ -18,7 +19,14 @@ from partita.video.tasks.task import Record
 from partita.video.transforms.view import View
 
 _USUAL_ROWS = 300
+_LARGEST_SHARE = 2.0  # of the input. No head has only boxes within so few pixels of its corner
 Shapes = Sequence[tuple[int, ...]]
+
+
+class _Layout(NamedTuple):
+    extras: int
+    finished: bool = False
+    transposed: bool = False
 
 
 class _Rows(NamedTuple):
@@ -57,8 +65,8 @@ class YoloV8(Detector):
         if not all(value.is_static for value in outputs):
             return None
         shapes = [value.dims for value in outputs]
-        extras, finished = self._layout(shapes)
-        return None if finished else _head(shapes)[1] - 4 - extras
+        extras, finished, transposed = self._layout(shapes)
+        return None if finished else _head(shapes)[2 if transposed else 1] - 4 - extras
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         rows = self._rows(outputs)
@@ -80,27 +88,47 @@ class YoloV8(Detector):
             return True
         return head[2] == 6 + extras and head[1] != 4 + len(self._card.labels) + extras
 
-    def _layout(self, shapes: Shapes) -> tuple[int, bool]:
+    def _is_transposed(self, head: tuple[int, ...], extras: int) -> bool:
+        """With two classes it has the shape of finished rows, so then the labels must say so."""
+        named = len(self._card.labels or self._settings.labels)
+        fits_labels = named > 0 and head[1] != head[2] == 4 + named + extras
+        if head[2] == 6 + extras:
+            return (
+                fits_labels and self._lists_cells(head) and head[1] > _USUAL_ROWS and not self._card.finished
+            )
+        return fits_labels or self._lists_cells(head)
+
+    def _lists_cells(self, head: tuple[int, ...]) -> bool:
+        size = self._card.size or (1, 1)
+        return bool(strides_for(head[1], size)) and not strides_for(head[2], size)
+
+    def _layout(self, shapes: Shapes) -> _Layout:
         head, extras = _head(shapes), self._extras(shapes)
         if len(head) == 3:
-            if self._is_finished(head, extras):
-                return extras, True
-            classes, named = head[1] - 4 - extras, len(self._card.labels)
-            is_transposed = classes != named > 0 and head[2] == 4 + named + extras
-            if classes > 0 and not is_transposed:
-                return extras, False
+            transposed = self._is_transposed(head, extras)
+            if not transposed and self._is_finished(head, extras):
+                return _Layout(extras, finished=True)
+            if head[2 if transposed else 1] > 4 + extras:
+                return _Layout(extras, transposed=transposed)
         raise self._misfit(f"it gives {', '.join(map(format_shape, shapes))}")
 
+    def _require_pixels(self, boxes: Array) -> None:
+        if boxes.size and boxes.max() <= _LARGEST_SHARE and min(self._card.size or (1, 1)) >= SMALLEST_SIDE:
+            raise self._misfit("its boxes are not in the input's pixels")
+
     def _rows(self, outputs: Mapping[str, Array]) -> _Rows:
-        extras, finished = self._layout([array.shape for array in outputs.values()])
+        extras, finished, transposed = self._layout([array.shape for array in outputs.values()])
         head = next(array for array in outputs.values() if array.ndim == 3)[0]
         if finished:
             self._require_scores(head[:, 4])
             rows = head[(head[:, 4] >= self._threshold) & (head[:, 4] > 0)]  # zeros fill the table up
+            self._require_pixels(rows[:, :4])
             return _Rows(rows[:, :4], rows[:, 4], self._require_classes(rows[:, 5]), rows[:, 6:], True)
+        head = head.T if transposed else head
         end = len(head) - extras
         self._require_scores(head[end - 1])  # where a head with unknown extras has an angle or a weight
         rows = head[:, head[4:end].max(axis=0) >= self._threshold].T
+        self._require_pixels(rows[:, :4])
         scores = rows[:, 4:end]
         return _Rows(rows[:, :4], scores.max(axis=1), scores.argmax(axis=1), rows[:, end:], False)
 
@@ -119,10 +147,10 @@ class EndToEnd(YoloV8):
     def is_plain(cls, outputs: Sequence[Value], input_size: tuple[int, int]) -> bool:
         return [value.dims for value in outputs] == [(1, _USUAL_ROWS, 6)] and min(input_size) >= SMALLEST_SIDE
 
-    def _layout(self, shapes: Shapes) -> tuple[int, bool]:
+    def _layout(self, shapes: Shapes) -> _Layout:
         if _head(shapes)[2:] != (6 + (extras := self._extras(shapes)),):
             raise self._misfit(f"it gives {format_shape(_head(shapes))}")
-        return extras, True
+        return _Layout(extras, finished=True)
 
 
 class Pose(YoloV8):
@@ -151,7 +179,10 @@ class Pose(YoloV8):
         if stated := self._settings.keypoints or self._card.keypoints:
             return stated
         head = _head(shapes)
-        numbers = head[2] - 6 if head[1] > head[2] else head[1] - 4 - max(1, len(self._settings.labels))
+        if head[1] > head[2] and not (self._lists_cells(head) and head[1] > _USUAL_ROWS):
+            numbers = head[2] - 6
+        else:
+            numbers = min(head[1:]) - 4 - max(1, len(self._settings.labels))
         if numbers <= 0 or numbers % 3:
             raise self._misfit(f"it gives {format_shape(head)}, and no setting such as keypoints = [17, 3]")
         return numbers // 3, 3

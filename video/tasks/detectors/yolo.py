@@ -83,7 +83,8 @@ class YoloX(YoloV5):
             if self._settings.task is None:
                 self._say_once(
                     "The head is read as that of YOLOX with decode_in_inference, though other YOLOs have "
-                    "its shape too. Give --task yolox if that is right, or --task yolov5 for YOLOv6."
+                    "its shape too. Give --task yolox if that is right, --task yolov5 for YOLOv6, or "
+                    "--task yolov8 for a transposed head with no objectness."
                 )
             return np.asarray(head[chosen])
         if (strides := strides_for(len(head), view.input_size)) is None:
