@@ -89,6 +89,25 @@ def test_a_large_frame_is_averaged_as_it_shrinks_and_keeps_its_colours(tmp_path,
     np.testing.assert_allclose(middles(frame.scaled(192, 144)), COLOURS - 10.0, atol=4)
 
 
+@pytest.mark.parametrize("size", [(320, 180), (129, 223), (1000, 701), (2, 1)])
+def test_a_frame_that_is_already_rgb_is_scaled_as_by_pillow(size):
+    coarse = np.random.default_rng(0).integers(0, 256, (130, 200, 3), np.uint8)
+    picture = np.asarray(Image.fromarray(coarse).resize((803, 521)))[:, ::-1]  # neither writable nor dense
+    right = np.array(Image.fromarray(picture).resize(size, Image.Resampling.BILINEAR))
+    frame = partita.video.Frame(picture, 0, 0)
+    first = frame.scaled(*size)
+    frame.scaled(*size)[:] = 0
+    assert np.abs(first.astype(int) - right).mean() < 0.5
+
+
+@pytest.mark.parametrize(("white", "warns"), [(4095, True), (65535, False)])
+def test_twelve_bits_stored_as_sixteen_are_a_warning(tmp_path, caplog, white, warns):
+    images._warn_once.cache_clear()
+    Image.fromarray(np.array([[0, white]], np.uint16)).save(tmp_path / "a.tif")
+    [frame] = partita.video.read(tmp_path / "a.tif")
+    assert (frame.rgb.max(), "nearly black" in caplog.text) == (white >> 8, warns)
+
+
 @pytest.mark.parametrize("codec", ["libx264", "png"])
 def test_a_scaled_picture_may_be_drawn_on(tmp_path, codec):
     pix_fmt = "rgb24" if codec == "png" else "yuv420p"

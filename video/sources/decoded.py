@@ -11,11 +11,15 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
+from PIL import Image
 
 from partita.video.sources import hdr
 
 # Without full chroma, each pair of pixels would share its colour, and all would come out a little darker.
 _SCALING = int(Interpolation.BILINEAR) | int(Interpolation.FULL_CHR_H_INT)
+_RGB_SCALING = _SCALING | int(Interpolation.FULL_CHR_H_INP)
+_FEWEST_PIXELS = 2**18  # of a picture that repays setting swscale up
+_SHORTEST_SIDE = 128  # below it, swscale's filters may be too long
 _MOST_STRETCH = 8  # no format has such pixels, so a greater ratio is a damaged header
 
 
@@ -63,6 +67,18 @@ class Decoded:
             pixels = pixels.transpose(1, 0, 2)
         pixels = pixels[:: self._steps[0], :: self._steps[1]]
         return np.array(pixels, order="C", copy=True if converted is frame else None)
+
+
+def scaled_rgb(rgb: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
+    """A new array, by a bilinear filter. On a large picture, swscale is faster than Pillow."""
+    if rgb.shape[0] * rgb.shape[1] < _FEWEST_PIXELS or min(width, height, *rgb.shape[:2]) < _SHORTEST_SIDE:
+        return np.array(Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR))
+    source = av.VideoFrame(rgb.shape[1], rgb.shape[0], "rgb24")  # with the padding that swscale may read
+    rows = np.frombuffer(memoryview(source.planes[0]), np.uint8).reshape(len(rgb), -1)
+    rows[:, : rgb[0].size] = rgb.reshape(len(rgb), -1)
+    converter = _converters.of_kind("rgb", width, height, rgb.shape)
+    scaled = converter.reformat(source, width, height, interpolation=_RGB_SCALING, threads=1)
+    return np.ascontiguousarray(scaled.to_ndarray(), np.uint8)
 
 
 def _shrinks_as_yuv(frame: av.VideoFrame, width: int, height: int) -> bool:

@@ -139,7 +139,10 @@ def upright_rgb(image: Image.Image) -> NDArray[np.uint8]:
     if image.mode == "F" or has_wide_integers:
         image = Image.fromarray(_levels(np.asarray(image)))
     elif image.mode.startswith("I"):  # 16 bits, which Pillow would clip instead of scaling
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        levels = np.asarray(image)
+        if 0 < levels.max() < 2**12:
+            _warn_once("A 16-bit picture is nearly black. If it holds fewer bits, scale it up to 16 first.")
+        image = Image.fromarray((levels >> 8).clip(0, 255).astype(np.uint8))
     if image.mode == "P":
         image = image.convert("RGBA")
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from partita.graph.ir import Array
+from partita.video.sources.decoded import scaled_rgb
 
 ASSUMED_FPS = 25.0
 NO_PICTURE: NDArray[np.uint8] = np.empty((0, 0, 3), np.uint8)
@@ -63,7 +63,7 @@ class Frame:
             return picture.rgb(width, height)
         if (width, height) == self.size:
             return self.rgb.copy()
-        return np.array(Image.fromarray(self.rgb).resize((width, height), Image.Resampling.BILINEAR))
+        return scaled_rgb(self.rgb, width, height)
 
     def changed(self, **changes: Any) -> Self:
         """As `dataclasses.replace`, which would make `rgb` in order to pass it on."""
