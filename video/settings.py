@@ -1,5 +1,6 @@
 """How a frame becomes a model's input and its outputs a record, and the TOML file that can say so."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +9,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
+import msgspec
 from msgspec import Meta
 
 from partita.support.declared import Count, Number, Share, check_fields, check_keys, check_version, checked
-from partita.support.errors import VideoError
+from partita.support.errors import VideoError, brief
 from partita.support.text_files import read_text, read_toml
+from partita.video.metadata.card import Names, in_order
 
 VERSION = 1
 _LEVELS = "one finite number or three"
@@ -97,6 +100,24 @@ KEYS = tuple(item.name for item in fields(Settings) if item.name != "files")
 
 
 def read_labels(path: Path) -> list[str]:
+    """One name a line. A YAML or JSON file has a list or a table by number, maybe under `names`."""
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        return _listed_labels(path)
     # Not `splitlines`: a dictionary of characters may hold some that Unicode counts as the end of a line.
     lines = re.split(r"\r\n?|\n", read_text(path, "the labels"))
     return [line.strip() for line in (lines if lines[-1] else lines[:-1])]
+
+
+def _listed_labels(path: Path) -> list[str]:
+    import yaml
+
+    text = read_text(path, "the labels")
+    try:
+        data = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, yaml.BaseLoader)
+        names = data.get("names", data) if isinstance(data, dict) else data
+        return in_order(msgspec.convert(names, Names, str_keys=True))
+    except (ValueError, RecursionError, yaml.YAMLError, msgspec.ValidationError) as error:
+        raise VideoError(
+            f"{path} is not a list of labels, nor a table of them by number ({brief(error)}). "
+            "Give them under `names`, or one a line in a .txt file."
+        ) from None

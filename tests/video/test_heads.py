@@ -251,6 +251,19 @@ def test_too_few_labels_are_a_warning(finished, caplog):
     assert "1 labels" in caplog.text
 
 
+def test_labels_of_another_model_are_a_warning_for_finished_rows_too(caplog):
+    scene = Scene()
+    scene.found(scene.head(True), settings={"labels": list("abcd")}, task="detect", names=scene.names)
+    assert "3 classes, and the settings give 4 labels" in caplog.text
+
+
+def test_the_task_mask_on_instance_masks_names_the_right_one(caplog):
+    scene = Scene()
+    heads = scene.head(False, np.zeros((2, 32))), disc_prototypes(scene, 32)[0]
+    fit(head_model(scene.shape, *heads), task="mask")
+    assert "--task segment" in caplog.text
+
+
 def test_falling_back_to_raw_says_why_and_what_to_try_once(caplog):
     caplog.set_level(logging.INFO, "partita")
     model = chain((1, 3, 8, 8), "Abs")

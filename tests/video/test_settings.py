@@ -77,3 +77,24 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, line, cause):
 def test_none_is_refused_where_it_means_nothing(name):
     with pytest.raises(partita.PartitaError, match=f"{name} must be"):
         Settings(**{name: None})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("data.yaml", "path: here\nnames:\n  1: no\n  0: Café\n"),
+        ("data.YML", "nc: 2\nnames: [Café, no]\n"),
+        ("labels.json", '["Caf\\u00e9", "no"]'),
+        ("labels.json", '{\n\t"0": "Café",\n\t"1": "no"\n}'),
+    ],
+)
+def test_labels_in_yaml_or_json(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8")
+    assert Settings().updated({"labels": name}, tmp_path).labels == ["Café", "no"]
+
+
+@pytest.mark.parametrize("text", ["", "path: here", "names: [a", "names: {0: [a]}"])
+def test_yaml_without_labels_is_refused(tmp_path, text):
+    (tmp_path / "data.yaml").write_text(text)
+    with pytest.raises(partita.PartitaError, match="not a list of labels"):
+        Settings().updated({"labels": "data.yaml"}, tmp_path)

@@ -13,6 +13,8 @@ _Side = Annotated[int, Meta(ge=1, le=16384)]
 # Not a tuple of two: msgspec 0.23 crashes on its union with a bounded number.
 Size = Annotated[list[_Side], Meta(min_length=2, max_length=2)] | _Side
 """As exporters write it: one side, or both."""
+Names = dict[Annotated[int, Meta(ge=0, lt=100_000)], str | int] | list[str | int]
+"""Labels, by their class's number or in its order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +44,10 @@ NO_CARD = Card()
 
 def pair(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def in_order(names: Names) -> list[str]:
+    """A class that a table leaves out is called by its number."""
+    if isinstance(names, dict):
+        names = [names.get(number, number) for number in range(max(names, default=-1) + 1)]
+    return list(map(str, names))

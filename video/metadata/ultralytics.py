@@ -4,26 +4,21 @@ import ast
 import logging
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta
 
 from partita.support.declared import Count
 from partita.support.errors import brief
-from partita.video.metadata.card import Card, Size, pair
+from partita.video.metadata.card import Card, Names, Size, in_order, pair
 from partita.video.transforms.preprocess import UNIT_RANGE
 
 _LONGEST_VALUE = 2**21  # characters; ImageNet-21k's names take a quarter of it
 _TASKS = {"detect": "yolov8", "pose": "pose", "obb": "obb", "segment": "segment", "classify": "classify"}
-_ClassNumber = Annotated[int, Meta(ge=0, lt=100_000)]
 _log = logging.getLogger("partita")
 
 
 def read_card(metadata: Mapping[str, str]) -> Card:
-    names = _literal(metadata, "names", dict[_ClassNumber, str | int] | list[str | int]) or []
-    if isinstance(names, dict):
-        names = [names.get(number, number) for number in range(max(names) + 1)]
     size = _literal(metadata, "imgsz", Size)
     task = _TASKS.get(metadata.get("task", ""))
     maker = metadata.get("head", "") + metadata.get("description", "")
@@ -34,7 +29,7 @@ def read_card(metadata: Mapping[str, str]) -> Card:
     is_classifier = task == "classify" and (size is not None or metadata.get("author") == "Ultralytics")
     return Card(
         task=task,
-        labels=list(map(str, names)),
+        labels=in_order(_literal(metadata, "names", Names) or []),
         size=pair(size)[::-1] if size else None,
         resize="crop" if is_classifier else None,
         normalisation=UNIT_RANGE if is_classifier else None,

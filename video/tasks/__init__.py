@@ -64,6 +64,8 @@ def make_task(
     task = kind(replace(settings, labels=settings.labels or card.labels), replace(card, size=input_size))
     if isinstance(task, Raw) and settings.task is None:
         task.reason = _why_raw(outputs, shapes, card)
+    if kind is Mask and issubclass(usual := usual_task(outputs, input_size, card), YoloV5 | YoloV8):
+        _log.warning("The task mask is for a class at each pixel. This model needs --task %s.", usual.name)
     classes, labels = task.class_count(outputs), settings.labels or card.labels
     named = max((count for count, label in enumerate(labels, 1) if label), default=0)  # less blank last lines
     if classes is not None and named and not named <= classes <= len(labels):

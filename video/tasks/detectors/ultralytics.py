@@ -66,7 +66,9 @@ class YoloV8(Detector):
             return None
         shapes = [value.dims for value in outputs]
         extras, finished, transposed = self._layout(shapes)
-        return None if finished else _head(shapes)[2 if transposed else 1] - 4 - extras
+        if finished:
+            return len(self._card.labels) or None
+        return _head(shapes)[2 if transposed else 1] - 4 - extras
 
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         rows = self._rows(outputs)
