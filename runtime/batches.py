@@ -39,9 +39,14 @@ def accept_batch(graph: Graph, batch: object) -> dict[str, Array]:
 
 
 def blamed_on_batch(error: BaseException, inputs: Arrays) -> BaseException:
-    """An overflow says nothing of a node if the batch was not finite to begin with."""
+    """An overflow says nothing of a node if the batch was not finite to begin with.
+
+    But minus infinity beside other inputs is how a mask is written, so there the nodes have to move.
+    """
     for name, array in inputs.items() if isinstance(error, NodesRejected) else ():
-        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not np.isfinite(array).all():
+        if not (isinstance(array, np.ndarray) and array.dtype.kind == "f"):
+            continue
+        if not (array < np.inf if len(inputs) > 1 else np.isfinite(array)).all():
             return InputError(
                 f"The input {name!r} holds {'NaN' if np.isnan(array).any() else 'infinity'}, and so {error}. "
                 "Check the batch, or pin those nodes to cpu if the model is meant to get such values."

@@ -36,7 +36,7 @@ class CompiledPlan:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.is_open = plan, plan.graph.input_shapes is None
-        self._builds: list[_Build] = []
+        self._builds: dict[tuple[Stage, int], _Build] = {}
         self._is_closed = False
 
     @cached_property
@@ -51,24 +51,21 @@ class CompiledPlan:
         return total
 
     async def build(self, lease_of: Callable[[Device], Lease], *, traced: bool) -> None:
-        """The devices compile side by side. After an error or a cancellation, what was built is freed."""
-        try:
-            for stage in records(self.plan.stages):
-                homes = stage.segment.replicas if stage.segment else (stage.device,)
-                for index, name in enumerate(homes):
+        """Compile what has not been, on all the devices side by side. Close it even if this fails."""
+        for stage in records(self.plan.stages):
+            homes = stage.segment.replicas if stage.segment else (stage.device,)
+            for index, name in enumerate(homes):
+                if (stage, index) not in self._builds:
                     lease = lease_of(self.plan.devices[name])
                     inlet = lease.lane(homes[:index].count(name)) if stage.segment else lease.host
                     future = lease.when_open(inlet, partial(self._compile, stage, self.plan.devices[name]))
-                    self._builds.append(_Build(stage, lease, inlet, future))
-            replicas: dict[str, list[Replica]] = {name: [] for name in self.plan.stages}
-            for build in self._builds:
-                await wait(build.executable)
-                if (error := build.executable.exception()) is not None:
-                    raise device_failure(error, build.lease.device.name, f"compile {build.stage.name}")
-                replicas[build.stage.name].append(self._replica(build, traced))
-        except BaseException:
-            self.close()
-            raise
+                    self._builds[stage, index] = _Build(stage, lease, inlet, future)
+        replicas: dict[str, list[Replica]] = {name: [] for name in self.plan.stages}
+        for build in list(self._builds.values()):
+            await wait(build.executable)
+            if (error := build.executable.exception()) is not None:
+                raise device_failure(error, build.lease.device.name, f"compile {build.stage.name}")
+            replicas[build.stage.name].append(self._replica(build, traced))
         graph = self.plan.graph
         computed = (name for name in graph.outputs if name not in graph.constants)
         self.route = Route(self.plan.stages, replicas, graph.inputs, computed)
@@ -93,9 +90,15 @@ class CompiledPlan:
 
     def close(self) -> None:
         """Queue each executable's `close` on the lane that compiled it."""
-        builds, self._builds, self._is_closed = self._builds, [], True
-        for build in builds:
-            build.inlet.post(partial(_close, build))
+        self._is_closed = True
+        for device in self.plan.devices:
+            self.unload(device)
+
+    def unload(self, device: str) -> None:
+        """Close one device's executables, which `build` would make afresh."""
+        for key, build in list(self._builds.items()):
+            if build.lease.device.name == device and self._builds.pop(key, None):
+                build.inlet.post(partial(_close, build))
 
     def _compile(self, stage: Stage, device: Device) -> Executable:
         if self._is_closed:

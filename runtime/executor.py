@@ -4,6 +4,7 @@ A batch that finds a compiled plan goes straight to the lanes. Only one that nee
 supervisor, whose tasks plan again, time the devices' calls, try failed devices again, and shut down.
 """
 
+import contextlib
 import itertools
 import logging
 import threading
@@ -145,7 +146,8 @@ class Executor:
                     settle(started, None)
                 except Exception as error:
                     settle(started, error)
-                await self._serve_held(planner, tasks)
+                with contextlib.closing(planner):
+                    await self._serve_held(planner, tasks)
         finally:
             self._closed = True
             self._held.close()

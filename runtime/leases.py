@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 
+from partita.devices.hosted.core_budget import CORES
 from partita.graph.partition.device import Device
 from partita.scheduler.owners import Lease
 from partita.scheduler.routes import abandon_overdue
@@ -42,6 +43,7 @@ class Leases:
                 for inlet in lease.inlets.values():
                     if (call := inlet.lane.running) and abandon_overdue(inlet, name, timeout_s):
                         self._hung[lease] = call
+                        CORES.revoke(inlet.lane.thread)
                         _interrupt(lease.device)
 
     async def end_calls(self) -> list[Lease]:
@@ -49,8 +51,12 @@ class Leases:
         leases = list(self._leases.values())
         await _served((x for x in leases if not self.is_hung(x.device.name)), _GRACE_S)
         for lease in (busy := [lease for lease in leases if lease.is_served]):
-            _interrupt(lease.device)
-        return await _served(busy, _INTERRUPTED_S)
+            if not lease.is_shared:  # or the other engines' batches would fail with it
+                _interrupt(lease.device)
+        stuck = await _served(busy, _INTERRUPTED_S)
+        for inlet in (inlet for lease in stuck for inlet in lease.inlets.values() if inlet.is_served):
+            CORES.revoke(inlet.lane.thread)
+        return stuck
 
     async def release(self, stuck: list[Lease]) -> None:
         async with anyio.create_task_group() as tasks:

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import anyio
 
@@ -39,6 +40,14 @@ class Terms:
         return reduce(without_device, self.out, self.whole)
 
 
+class _Candidate(NamedTuple):
+    """A plan that would give a device its work back."""
+
+    before: Terms
+    terms: Terms
+    compiled: CompiledPlan
+
+
 class Replanner:
     """For the tasks of one supervisor. The search runs on `lane`, and compiling on the devices' own."""
 
@@ -57,6 +66,7 @@ class Replanner:
         self._first, self._policy, self._cache, self._leases, self._lane = plan, policy, cache, leases, lane
         self._traced, self._on_plan = traced, on_plan
         self._terms, self._graph = Terms(plan.request), plan.graph
+        self._candidates: dict[str, _Candidate] = {}
 
     async def compile_first(self) -> None:
         """Unless it has to wait for the first batch's shapes."""
@@ -87,24 +97,40 @@ class Replanner:
     ) -> bool:
         """Give a device its work back, if a plan with it compiles and passes `trial`.
 
-        Batches go on meanwhile, and `changing` is held only to switch them over.
+        Batches go on meanwhile, and `changing` is held only to switch them over. The other devices' part of
+        that plan is kept between tries, since compiling it holds up their lanes.
         """
         before, graph = self._terms, self._graph
         if self._leases.is_hung(name) or graph.input_shapes is None:
             return False
-        terms = replace(before, out=tuple(other for other in before.out if other != name))
-        compiled, terms = await self._compile(await self._plan(terms, graph), terms, may_take_out=False)
+        if name not in self._candidates or self._candidates[name].before is not before:
+            self._drop_candidate(name)
+            terms = replace(before, out=tuple(other for other in before.out if other != name))
+            self._candidates[name] = _Candidate(before, terms, CompiledPlan(await self._plan(terms, graph)))
+        _, terms, compiled = self._candidates[name]
         try:
+            await compiled.build(self._leases.of, traced=self._traced)
             await trial(compiled)
-            async with changing:
-                if is_current := self._terms is before:
-                    self._install(compiled, terms, alone=True)
-        except BaseException:
-            compiled.close()
+        except NodesRejected as error:
+            self._drop_candidate(name)
+            plan, terms = await self._around(error, compiled.plan, terms)
+            self._candidates[name] = _Candidate(before, terms, CompiledPlan(plan))
+            return False
+        except PartitaError as error:
+            compiled.unload(error.device if isinstance(error, DeviceFailure) else name)
             raise
-        if not is_current:
-            compiled.close()
+        async with changing:
+            if is_current := self._terms is before:
+                self._install(self._candidates.pop(name).compiled, terms, alone=True)
         return is_current
+
+    def close(self) -> None:
+        for name in list(self._candidates):
+            self._drop_candidate(name)
+
+    def _drop_candidate(self, name: str) -> None:
+        if (candidate := self._candidates.pop(name, None)) is not None:
+            candidate.compiled.close()
 
     async def _compile_open(self) -> bool:
         """Compile once for all shapes, if the devices allow it."""
@@ -123,15 +149,15 @@ class Replanner:
         except ModelError as error:
             raise InputError(f"The model cannot take the shapes {_described(shapes)}. {error}") from error
 
-    async def _compile(
-        self, plan: Plan, terms: Terms, *, may_take_out: bool = True
-    ) -> tuple[CompiledPlan, Terms]:
+    async def _compile(self, plan: Plan, terms: Terms) -> tuple[CompiledPlan, Terms]:
         while True:
+            compiled = CompiledPlan(plan)
             try:
-                await (compiled := CompiledPlan(plan)).build(self._leases.of, traced=self._traced)
+                await compiled.build(self._leases.of, traced=self._traced)
                 return compiled, terms
-            except PartitaError as error:
-                if not (self._policy.can_cure(error) if may_take_out else isinstance(error, NodesRejected)):
+            except BaseException as error:
+                compiled.close()
+                if not self._policy.can_cure(error):
                     raise
                 plan, terms = await self._around(error, plan, terms)
 

@@ -12,12 +12,13 @@ import contextlib
 import heapq
 import itertools
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from operator import attrgetter
-from typing import TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], object]
@@ -27,6 +28,20 @@ URGENT = -1.0
 _AT_EXIT_S, _GLANCE_S = 30.0, 0.2
 _log = logging.getLogger("partita")
 _abandoned: set["Lane"] = set()
+
+
+class Awaited(Generic[T]):
+    """A job whose outcome somebody waits for. It is skipped if the future is settled before its turn."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function, self.future = function, Future[T]()
+
+    def __call__(self) -> None:
+        try:
+            if not self.future.done():
+                settle(self.future, self._function())
+        except BaseException as error:
+            settle(self.future, error)
 
 
 class Inlet:
@@ -43,16 +58,8 @@ class Inlet:
         self.lane.admit(self, (priority, next(self._order), job))
 
     def call(self, function: Callable[[], T], priority: float = URGENT) -> Future[T]:
-        future: Future[T] = Future()
-
-        def job() -> None:
-            try:
-                settle(future, function())
-            except BaseException as error:
-                settle(future, error)
-
-        self.post(job, priority)
-        return future
+        self.post(job := Awaited(function), priority)
+        return job.future
 
     @property
     def is_served(self) -> bool:
@@ -85,6 +92,19 @@ class Lane:
                 self._waiting.append(inlet)
             heapq.heappush(inlet.jobs, entry)
             self._wake()
+
+    @property
+    def thread(self) -> threading.Thread:
+        return self._thread
+
+    def withdraw(self, inlet: Inlet, is_chosen: Callable[[Job], bool]) -> list[Job]:
+        """Take some of an inlet's jobs out of the queue, and give them in their order."""
+        with self._lock:
+            entries = sorted(inlet.jobs)
+            inlet.jobs[:] = [entry for entry in entries if not is_chosen(entry[2])]
+            if entries and not inlet.jobs:
+                self._waiting.remove(inlet)
+        return [job for _, _, job in entries if is_chosen(job)]
 
     def stop(self) -> None:
         """Have the thread end once the queued jobs are done."""
@@ -141,6 +161,10 @@ class Lane:
 def any_abandoned() -> bool:
     """Whether a thread of this process is still in a call that could not be stopped."""
     return bool(_abandoned)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandoned.clear)
 
 
 @atexit.register

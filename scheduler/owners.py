@@ -6,6 +6,7 @@ The owner opens the hardware for the first lease and closes it after the last, o
 import contextlib
 import logging
 import math
+import os
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -25,6 +26,17 @@ _FREEING_S = 5.0  # for a lane that is in no call, and has only its executables 
 _log = logging.getLogger("partita")
 _lock = threading.Lock()
 _owners: dict[Hashable, "_Owner"] = {}
+
+
+def _forget_owners() -> None:
+    """A forked child has none of their threads."""
+    global _lock
+    _lock = threading.Lock()
+    _owners.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_owners)
 
 
 class _Owner:
@@ -94,6 +106,10 @@ class Lease:
     def is_served(self) -> bool:
         """Whether a lane is at work for this lease."""
         return any(inlet.is_served for inlet in self.inlets.values())
+
+    @property
+    def is_shared(self) -> bool:
+        return self._owner.leases > 1
 
     async def release(self, *, stuck: bool) -> None:
         """Wait for what has been posted, but not for a lane that is at work if the device is `stuck`."""

@@ -18,7 +18,7 @@ from partita.graph.partition.device import Resident
 from partita.graph.partition.segment import HOST
 from partita.graph.partition.stages import Copy, Stages, records
 from partita.scheduler.failures import DeviceFailure, device_failure
-from partita.scheduler.lanes import Inlet
+from partita.scheduler.lanes import URGENT, Awaited, Inlet, settle
 from partita.scheduler.statistics import Phase, Recorder
 from partita.support.errors import DeviceError
 
@@ -230,7 +230,7 @@ class Visit:
 
 
 def abandon_overdue(inlet: Inlet, device: str, timeout_s: float) -> bool:
-    """If the lane's call has taken this long, fail the inlet's batches that it holds up.
+    """If the lane's call has taken this long, fail the inlet's batches and compiles that it holds up.
 
     Returns whether the call is the inlet's own, and had not been given up before.
     """
@@ -241,7 +241,11 @@ def abandon_overdue(inlet: Inlet, device: str, timeout_s: float) -> bool:
         return False
     failure = DeviceFailure(device, f"failed to {job.action}: it passed its timeout of {timeout_s:g} s")
     is_news = user is inlet and job.attempt.abandon(failure)
-    for _, _, queued in sorted(inlet.jobs.copy()):
-        if isinstance(queued, Visit):
-            queued.attempt.abandon(failure)
+    for queued in inlet.lane.withdraw(inlet, lambda job: isinstance(job, Visit)):
+        assert isinstance(queued, Visit)
+        queued.attempt.abandon(failure)
+        queued()  # which now only lets go of the batch
+    for priority, _, waiting in inlet.jobs.copy():
+        if isinstance(waiting, Awaited) and priority == URGENT:  # a compile
+            settle(waiting.future, failure)
     return is_news

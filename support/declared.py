@@ -34,7 +34,7 @@ def checked(key: str, value: object, wanted: Any, error: type[PartitaError] = Pa
         return msgspec.convert(given, wanted)
     except msgspec.ValidationError as invalid:
         words = [part.description for part in _parts(wanted) if isinstance(part, Meta) and part.description]
-        words += [f"one of {', '.join(choices.values())}"] * bool(choices) + ["true or false"] * (
+        words += [f"one of {', '.join(map(str, choices.values()))}"] * bool(choices) + ["true or false"] * (
             bool in _parts(wanted)
         )
         found = brief(repr(value), 60)

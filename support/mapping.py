@@ -2,34 +2,25 @@
 
 import contextlib
 import mmap
-import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from partita.support.errors import ModelError
+from partita.support.files import cache_folder
 
 SMALLEST_MAPPED_BYTES = 64 << 20
 
 
 class MappedFile(mmap.mmap):
-    """Read-only. It stays valid when the file is replaced or deleted, but not when it is written in place."""
+    """A read-only copy that has no name. The file itself may be written over, as by exporting a model again."""
 
     def __new__(cls, path: Path) -> "MappedFile":
-        with path.open("rb") as file:
-            return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._status = path.absolute(), path.stat()
-
-    def require_unchanged(self) -> None:
-        """Reading past the end of a file that has shrunk would kill the process."""
-        try:
-            now = self._path.stat()
-            is_changed = os.path.samestat(now, self._status) and now.st_mtime_ns != self._status.st_mtime_ns
-        except OSError:
-            is_changed = False
-        if is_changed or self.size() < len(self):
-            raise ModelError(f"{self._path} has been written to since it was loaded. Load it again.")
+        (folder := cache_folder("")).mkdir(parents=True, exist_ok=True)  # /tmp is often memory itself
+        with path.open("rb") as file, tempfile.TemporaryFile(dir=folder) as copy:
+            shutil.copyfileobj(file, copy, 1 << 20)
+            copy.flush()
+            return super().__new__(cls, copy.fileno(), 0, access=mmap.ACCESS_READ)
 
     def release_pages(self) -> None:
         """Give back the memory that it has been read into. It is read again where it is needed."""
@@ -38,7 +29,10 @@ class MappedFile(mmap.mmap):
 
 
 def bytes_of(path: Path) -> bytes | MappedFile:
-    return MappedFile(path) if path.stat().st_size >= SMALLEST_MAPPED_BYTES else path.read_bytes()
+    if path.stat().st_size >= SMALLEST_MAPPED_BYTES:
+        with contextlib.suppress(OSError):  # with no room for the copy, it costs memory instead
+            return MappedFile(path)
+    return path.read_bytes()
 
 
 def mapping_of(array: object) -> MappedFile | None:
@@ -51,9 +45,6 @@ def mapping_of(array: object) -> MappedFile | None:
 @contextlib.contextmanager
 def reading(arrays: Iterable[object]) -> Iterator[None]:
     """For a block that copies from arrays which may be mapped."""
-    files = {id(mapped): mapped for array in arrays if (mapped := mapping_of(array))}.values()
-    for mapped in files:
-        mapped.require_unchanged()
     yield
-    for mapped in files:
+    for mapped in {id(mapped): mapped for array in arrays if (mapped := mapping_of(array))}.values():
         mapped.release_pages()

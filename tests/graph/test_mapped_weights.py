@@ -44,14 +44,11 @@ def test_a_file_gives_the_weights_and_the_hash_of_its_proto(tmp_path, external, 
 
 
 @pytest.mark.usefixtures("everything_is_large")
-def test_a_mapped_file_may_be_replaced_but_not_written_over(tmp_path):
-    replaced, cut = (partita.load(saved(tmp_path / name)) for name in ("a.onnx", "b.onnx"))
-    write_whole(tmp_path / "a.onnx", b"another model")
-    with partita.Engine(partita.partition(replaced)) as engine:
+def test_a_loaded_model_outlives_its_file(tmp_path):
+    graph = partita.load(saved(tmp_path / "m.onnx"))
+    os.truncate(tmp_path / "m.onnx", 10)
+    with partita.Engine(partita.partition(graph)) as engine:
         assert_matches(engine.run(inputs := random_inputs(MODEL)), reference(MODEL, inputs))
-    os.truncate(tmp_path / "b.onnx", 10)
-    with pytest.raises(partita.PartitaError, match="has been written to since it was loaded"):
-        partita.Engine(partita.partition(cut)).__enter__()
 
 
 @settings(max_examples=60)

@@ -217,3 +217,20 @@ def test_a_device_that_works_again_gets_its_work_back(fault, monkeypatch, caplog
     assert taken == list(range(len(taken)))
     assert ("dispatch", -1) in tries
     assert (caplog.text.count("without it"), caplog.text.count("has its work back"), device.open) == (1, 1, 0)
+
+
+def test_trying_a_dead_device_compiles_the_others_part_only_once(monkeypatch):
+    monkeypatch.setattr("partita.runtime.executor._FIRST_WAIT_S", 0.001)
+    calls, tried_often = [], threading.Event()
+
+    def dead(phase, number):
+        calls.append(("b", phase))
+        if calls.count(("b", "compile")) > 5:
+            tried_often.set()
+        assert phase != "dispatch"
+
+    devices = Probe("a", lambda phase, _: calls.append(("a", phase))), Probe("b", dead)
+    with partita.Engine(through(*devices), **FALLBACK) as engine:
+        engine.run(batch(0))
+        assert tried_often.wait(PATIENCE_S)
+    assert (calls.count(("a", "compile")), [device.open for device in devices]) == (3, [0, 0])

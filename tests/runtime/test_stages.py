@@ -165,3 +165,9 @@ def test_an_unwritten_input_is_written_once_in_its_readers_format(device, dtype)
     with partita.Engine(partita.partition(partita.load(model), [device])) as engine:
         assert_matches(engine.run({"x": Unwritten((1, 3, 4, 5), write)}), engine.run(inputs), 0)
     assert written == [dtype]
+
+
+def test_a_mask_of_minus_infinity_is_no_bad_input():
+    model = parse("g (float[1,1,2,2] x, float[1,1,2,2] mask) => (y) { a = Add(x, mask) y = Softmax(a) }")
+    inputs = random_inputs(model) | {"mask": np.float32([[[[0, -np.inf], [0, 0]]]])}
+    assert run_and_compare(model, ["fpga:sim"], inputs=inputs).placement["a"] == "cpu"

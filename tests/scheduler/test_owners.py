@@ -1,6 +1,8 @@
 """Engines that share a device."""
 
 import contextlib
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +11,7 @@ import pytest
 import partita
 from partita.devices.hosted.core_budget import CoreBudget
 from partita.scheduler.lanes import Inlet, Lane
+from tests.support.cluster import ROOT
 from tests.support.graphs import chain
 from tests.support.probe import Events, Probe, batch, hanging_at, number_of, through
 
@@ -103,14 +106,62 @@ def test_cores_are_never_overdrawn_and_a_wide_call_keeps_its_turn():
     def use(count):
         budget.take(count)
         order.append(count)
-        budget.give_back(count)
+        budget.give_back()
 
     budget.take(1)
-    assert budget.take_all() == 0
+    assert not budget.take_all()
     with ThreadPoolExecutor() as pool:
         for waiting, count in enumerate((2, 1), 1):
             pool.submit(use, count)
             while len(budget._waiting) < waiting:
                 assert order == []
-        budget.give_back(1)
-    assert (order, budget.take_all()) == ([2, 1], 2)
+        budget.give_back()
+    assert (order, budget.take_all()) == ([2, 1], True)
+
+
+def test_a_new_engine_falls_back_behind_another_engines_hung_call():
+    events, options = Events(), {"on_device_failure": "fallback", "device_timeout_s": 0.2}
+    with hanging_at("dispatch", 1) as hang, ThreadPoolExecutor() as pool:
+        device = Probe("a", lambda *here: (events[here].set(), hang(*here)))
+        with partita.Engine(through(device)) as one:
+            pool.submit(one.run, batch(1))
+            events.wait(("dispatch", 1))
+            with partita.Engine(through(device), **options) as two:
+                assert list(two.plan.devices) == ["cpu"]
+
+
+def test_closing_one_engine_does_not_interrupt_a_device_that_another_uses():
+    events = Events()
+    with hanging_at("dispatch", 1) as hang, ThreadPoolExecutor() as pool:
+        device = Probe("a", lambda *here: (events[here].set(), hang(*here)))
+        device.interrupt = events["interrupted"].set
+        with partita.Engine(through(device)):
+            with partita.Engine(through(device)) as one:
+                pool.submit(one.run, batch(1))
+                events.wait(("dispatch", 1))
+            assert not events["interrupted"].is_set()
+
+
+FORKED = """
+import os, partita
+from tests.support.probe import batch, number_of, through
+
+with partita.Engine(plan := partita.partition(through("cpu").graph)) as parents:
+    if os.fork() == 0:
+        with partita.Engine(plan) as childs:
+            os._exit(number_of(childs.run(batch(7))))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_forked_child_gets_owners_of_its_own():
+    assert subprocess.check_output([sys.executable, "-c", FORKED], cwd=ROOT, timeout=120) == b"7\n"
+
+
+def test_the_cores_of_a_call_that_is_given_up_come_back_once():
+    budget = CoreBudget(2)
+    budget.take(2)
+    budget.revoke(threading.current_thread())
+    budget.give_back()
+    with ThreadPoolExecutor(1) as other:
+        assert (other.submit(budget.take_all).result(), budget.take_all()) == (True, False)
