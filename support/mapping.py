@@ -13,7 +13,7 @@ SMALLEST_MAPPED_BYTES = 64 << 20
 
 
 class MappedFile(mmap.mmap):
-    """A read-only copy that has no name. The file itself may be written over, as by exporting a model again."""
+    """A read-only copy that has no name. The file itself may be written over, as by a new export."""
 
     def __new__(cls, path: Path) -> "MappedFile":
         (folder := cache_folder("")).mkdir(parents=True, exist_ok=True)  # /tmp is often memory itself

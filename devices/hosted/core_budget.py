@@ -1,5 +1,6 @@
 """The host's cores, shared by every runtime in the process that computes on them."""
 
+import os
 import threading
 from collections import deque
 
@@ -7,37 +8,51 @@ from partita.support.cores import usable_cores
 
 
 class CoreBudget:
-    """Calls get their cores in the order that they ask, so a wide one is not starved by narrow ones."""
+    """Threads get their cores in the order that they ask, so a wide call is not starved by narrow ones."""
 
     def __init__(self, cores: int) -> None:
-        self._cores = self._free = cores
-        self._lock = threading.Lock()
-        self._waiting: deque[tuple[int, threading.Event]] = deque()
+        self._cores = cores
+        self.reset()
 
-    def take(self, count: int) -> None:
-        """Block until they are free."""
-        count = min(count, self._cores)
+    def reset(self) -> None:
+        self._free, self._lock = self._cores, threading.Lock()
+        self._held: dict[int | None, int] = {}  # by thread
+        self._waiting: deque[tuple[int, int, threading.Event]] = deque()
+
+    def take(self, count: int) -> bool:
+        """Block until they are free. Returns whether that meant waiting."""
+        count, thread = min(count, self._cores), threading.get_ident()
         with self._lock:
             if not count or (count <= self._free and not self._waiting):
-                self._free -= count
-                return
-            self._waiting.append((count, granted := threading.Event()))
-        granted.wait()
+                self._grant(thread, count)
+                return False
+            self._waiting.append((thread, count, granted := threading.Event()))
+        return granted.wait()
 
-    def take_all(self) -> int:
-        """Every core if none is in use, and otherwise none."""
+    def take_all(self) -> bool:
+        """Only if none is in use."""
         with self._lock:
-            taken = self._cores * (self._free == self._cores)
-            self._free -= taken
-            return taken
+            if is_idle := self._free == self._cores:
+                self._grant(threading.get_ident(), self._cores)
+            return is_idle
 
-    def give_back(self, count: int) -> None:
+    def give_back(self) -> None:
+        self.revoke(threading.current_thread())
+
+    def revoke(self, thread: threading.Thread) -> None:
+        """Free a thread's cores, as when its call hangs and has been given up."""
         with self._lock:
-            self._free += min(count, self._cores)
-            while self._waiting and self._waiting[0][0] <= self._free:
-                count, granted = self._waiting.popleft()
-                self._free -= count
+            self._free += self._held.pop(thread.ident, 0)
+            while self._waiting and self._waiting[0][1] <= self._free:
+                waiter, count, granted = self._waiting.popleft()
+                self._grant(waiter, count)
                 granted.set()
+
+    def _grant(self, thread: int, count: int) -> None:
+        self._free -= count
+        self._held[thread] = count
 
 
 CORES = CoreBudget(usable_cores())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=CORES.reset)

@@ -2,8 +2,9 @@
 
 Timing nodes one by one would miss what the runtime fuses. So the whole model is timed, and that time is
 shared out by onnxruntime's profile of its kernels on the CPU. All runtimes get those same shares, so that
-noise does not pass for a gain from cutting a model between them. Loading a very large model takes many
-seconds, so there some stretches are timed, and each op's modelled costs are scaled to agree with them.
+noise does not pass for a gain from cutting a model between them. A very large model takes many
+seconds or much memory to load, so there some stretches are timed, and each op's modelled costs are scaled
+to agree with them.
 """
 
 import re
@@ -26,6 +27,7 @@ _NODE_S = 2e-6
 _FUSED_SHARE = 0.05  # of its modelled cost, for a node that has no kernel of its own
 _LONGEST_FUSION = 8
 _MOST_TIMED_WHOLE = 2000  # nodes
+_LARGE_BYTES, _TIMED_BYTES = 128 << 20, 32 << 20  # of weights
 _STRETCHES, _STRETCH = 8, 125
 _REWRITTEN_KERNEL = re.compile(rf"(?:fused )?(.*?){PART}(?![^\W_])")  # it gives the old node's name
 
@@ -35,11 +37,32 @@ def modelled_s(graph: Graph, node: Node) -> float:
     return _NODE_S + max(compute_s, bytes_moved(graph, node) / _BYTES_PER_S)
 
 
+def is_large(graph: Graph) -> bool:
+    """Whether a second copy of its weights would matter."""
+    return sum(array.nbytes for array in graph.constants.values()) > _LARGE_BYTES
+
+
 def timed_part(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    if is_large(graph):
+        nodes = _light_stretches(graph, nodes)
     if len(nodes) > _MOST_TIMED_WHOLE:
         step = len(nodes) // _STRETCHES
         nodes = [node for i in range(_STRETCHES) for node in nodes[i * step : i * step + _STRETCH]]
     return graph if len(nodes) == len(graph.nodes) else part_of(graph, nodes)
+
+
+def _light_stretches(graph: Graph, nodes: Sequence[Node]) -> Sequence[Node]:
+    """Stretches from all over the model, with few of its weights, since trials hold several copies."""
+    sizes = [sum(graph.constants[x].nbytes for x in node.reads if x in graph.constants) for node in nodes]
+    share, chosen, passed, taken = _TIMED_BYTES / (sum(sizes) or 1), [], 0, 0
+    is_taking = True
+    for node, size in zip(nodes, sizes, strict=True):
+        if size:  # a node with no weights goes with the one before it
+            is_taking = taken <= share * passed and size <= _TIMED_BYTES
+            passed, taken = passed + size, taken + size * is_taking
+        if is_taking:
+            chosen.append(node)
+    return chosen or nodes
 
 
 def shared_out(total_s: float, part: Graph, fused: bool) -> Callable[[Graph, Node], float] | None:

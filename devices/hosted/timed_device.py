@@ -7,20 +7,20 @@ import math
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
-from partita.devices.hosted.core_budget import CORES
-from partita.devices.hosted.costs import modelled_s, shared_out, timed_part
+from partita.devices.hosted.costs import is_large, modelled_s, shared_out, timed_part
+from partita.devices.hosted.executable import HostedExecutable, Widening
 from partita.devices.hosted.mixes import PLAIN, USUAL_GAINS, Mix, largest_weight
 from partita.devices.hosted.rewrites import REWRITES, rewritten
 from partita.devices.hosted.timing import Trial, remembered, trial_inputs
 from partita.devices.hosted.verification import Run as Run
 from partita.devices.hosted.verification import verify
 from partita.graph.evaluate import Session
-from partita.graph.ir import Array, Graph, Node, Value
+from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
 from partita.graph.quantisation.calibration import Calibration, Precision
@@ -121,6 +121,8 @@ class TimedDevice(Device):
             1,
             *(n for n in range(2, min(most, self.most_lanes) + 1) if not self.shares_host or cores % n == 0),
         ]
+        if is_large(graph):  # a rewrite copies weights, and so does each lane that has several threads
+            rewrite, counts = False, [n for n in counts if n == 1 or (self.shares_host and n == cores)]
         rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1]) if rewrite else ()
         times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
         if soonest:
@@ -161,22 +163,22 @@ class TimedDevice(Device):
         try:
             with loaded.lock:
                 if loaded.for_lane is None:
-                    loaded.for_lane, loaded.wide = self._load_segment(segment.graph, mix)
+                    loaded.for_lane, loaded.widening = self._load_segment(segment.graph, mix)
             run = loaded.for_lane()
         except ModelError as error:
             if mix.precisions:  # the nodes then go back to the usual precision
                 raise NodesRejected(self.name, mix.precisions, str(error)) from error
             raise
         cores = threads_a_lane(self.lanes) if self.shares_host else 0
-        return (_OneLane if loaded.wide is None else _WideningLane)(run, loaded, cores)
+        return HostedExecutable(run, cores, loaded.widening, loaded)
 
-    def _load_segment(self, graph: Graph, mix: Mix) -> tuple[Callable[[], Run], Run | None]:
-        """What makes each lane's function, and the function for a batch that has all the cores."""
+    def _load_segment(self, graph: Graph, mix: Mix) -> tuple[Callable[[], Run], Widening | None]:
+        """What makes each lane's function, and what gives a lone batch all the cores."""
         for_lane = self.load_mix(graph, self.lanes, mix)
-        wide = self.load_mix(graph, 1, mix)() if self.shares_host and self.lanes > 1 else None
         if self.is_verified:
-            self._verify(graph, mix, wide or for_lane())
-        return for_lane, wide
+            self._verify(graph, mix, for_lane())
+        widens = self.shares_host and self.lanes > 1 and not is_large(graph)
+        return for_lane, Widening(lambda: self.load_mix(graph, 1, mix)()) if widens else None
 
     def _verify(self, graph: Graph, mix: Mix, run: Run) -> None:
         int8 = mix.nodes_in("int8")
@@ -273,56 +275,14 @@ def threads_a_lane(lanes: int) -> int:
     return max(1, usable_cores() // lanes)
 
 
-class _Waiting:
-    def __init__(self, inputs: Mapping[str, Array]) -> None:
-        self.inputs = inputs
-
-
 class _Loaded:
     """What the lanes of a segment share, so that its weights lie in memory and in the cache only once."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.for_lane: Callable[[], Run] | None = None
-        self.wide: Run | None = None
-        self.waiting: weakref.WeakSet[_Waiting] = (
-            weakref.WeakSet()
-        )  # a batch that is dropped leaves by itself
+        self.widening: Widening | None = None
 
 
 _loading = threading.Lock()
 _loaded: weakref.WeakValueDictionary[tuple[Device, Segment], _Loaded] = weakref.WeakValueDictionary()
-
-
-class _OneLane(Executable):
-    """It holds `cores` of the host's while it computes."""
-
-    def __init__(self, run: Run, loaded: _Loaded, cores: int) -> None:
-        self._run, self._loaded, self._cores = run, loaded, cores
-
-    def dispatch(self, prepared: Any) -> Mapping[str, Array]:
-        CORES.take(self._cores)
-        try:
-            return self._run(prepared)
-        finally:
-            CORES.give_back(self._cores)
-
-
-class _WideningLane(_OneLane):
-    """A batch that has the host to itself gets all the cores, as from `Engine.run` or a slow camera."""
-
-    def prepare(self, inputs: Mapping[str, Array]) -> _Waiting:
-        self._loaded.waiting.add(batch := _Waiting(inputs))
-        return batch
-
-    def dispatch(self, prepared: _Waiting) -> Mapping[str, Array]:
-        waiting, wide = self._loaded.waiting, self._loaded.wide
-        try:
-            if wide and len(waiting) == 1 and (cores := CORES.take_all()):
-                try:
-                    return wide(prepared.inputs)
-                finally:
-                    CORES.give_back(cores)
-            return super().dispatch(prepared.inputs)
-        finally:
-            waiting.discard(prepared)

@@ -16,13 +16,14 @@ import msgspec
 import numpy as np
 import onnx
 
+from partita.devices.hosted.contention import is_busy
 from partita.graph.ir import Array, Graph, bodies
 from partita.support.cores import usable_cores
 from partita.support.declared import Seconds
 from partita.support.errors import PartitaError
 from partita.support.files import cache_folder, write_whole
 
-_VERSION = 2  # of what is measured, and of the files
+_VERSION = 3  # of what is measured, and of the files
 _WARM_UP_RUNS, _WARM_UP_S = 3, 0.1
 _FEWEST_RUNS, _MOST_RUNS, _TRIAL_S = 3, 30, 0.6
 _MOST_TURNS, _TURN_S, _RACE_S = 15, 0.005, 1.0
@@ -35,6 +36,8 @@ _recent: dict[Path, list[float]] = {}
 class _Stored(msgspec.Struct):
     count: int
     seconds: list[Seconds]
+    disturbed: bool = False
+    """Whether other programs were using the cores. Then it is measured again once they are not."""
 
 
 def can_be_tried(graph: Graph) -> bool:
@@ -113,27 +116,37 @@ def remembered(
         return None
     key = repr((_VERSION, processor(), usable_cores(), setting, _structure(graph)))
     path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
-    if (figures := _recent.get(path) or _read(path)) is None:
-        if measure is None:
+    if (figures := _recent.get(path)) is None:
+        stored = _read(path)
+        if measure is not None and (stored is None or (stored.disturbed and not is_busy())):
+            if (stored := _measured(measure)) is None:
+                return None
+            with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
+                write_whole(path, msgspec.json.encode(stored))
+        if stored is None:
             return None
-        try:
-            figures = list(map(float, measure()))
-        except PartitaError:
-            return None  # If the fault is real, compiling or running the model reports it.
-        with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
-            write_whole(path, msgspec.json.encode(_Stored(len(figures), figures)))
+        figures = stored.seconds
     if len(_recent) >= _REMEMBERED:
         _recent.clear()
     _recent[path] = figures
     return figures
 
 
-def _read(path: Path) -> list[float] | None:
+def _measured(measure: Callable[[], Sequence[float]]) -> _Stored | None:
+    was_busy = is_busy()
+    try:
+        figures = list(map(float, measure()))
+    except PartitaError:
+        return None  # If the fault is real, compiling or running the model reports it.
+    return _Stored(len(figures), figures, disturbed=was_busy or is_busy())
+
+
+def _read(path: Path) -> _Stored | None:
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
     except (OSError, msgspec.DecodeError):
         return None
-    return stored.seconds if len(stored.seconds) == stored.count else None
+    return stored if len(stored.seconds) == stored.count else None
 
 
 def _structure(graph: Graph) -> object:

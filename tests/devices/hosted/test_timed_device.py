@@ -1,16 +1,15 @@
 import itertools
-import threading
+from functools import partial
 
 import pytest
 
 import partita
 from partita.devices.cpu.device import CpuDevice
-from partita.devices.hosted import timed_device
+from partita.devices.hosted import costs, executable, timed_device, timing
 from partita.devices.hosted.rewrites import rewritten
 from partita.devices.hosted.timing import Trial
 from tests.support.graphs import chain, weights
-from tests.support.oracle import random_inputs, run_and_compare
-from tests.support.probe import PATIENCE_S
+from tests.support.oracle import run_and_compare
 
 MODEL = chain((1, 32, 48, 48), ("Conv", weights(32, 32, 5, 5)), ("Mul", [2.0]), ("Add", [1.0]))
 
@@ -82,26 +81,42 @@ def test_of_two_runtimes_the_faster_wins_although_the_machine_slows_down(own_cac
     assert list(partita.partition(partita.load(MODEL), devices, objective="latency").devices) == ["other"]
 
 
-def test_a_batch_alone_gets_all_the_cores_and_a_stream_one_lane_each(timings):
-    timings.update({1: 1, 2: 1, 4: 9})
-    used, together, streaming = [], threading.Barrier(2), threading.Event()
+@pytest.mark.parametrize(("beside", "lanes_used"), [(0, [2, 2, 1]), (1, [2, 2, 2])])
+def test_batches_get_all_the_cores_only_once_they_are_seen_to_come_alone(beside, lanes_used, monkeypatch):
+    class Clock:
+        now_s = 0
+        perf_counter = classmethod(lambda cls: cls.now_s)
+        process_time = classmethod(lambda cls: cls.now_s * (1 + beside))
 
-    class Watched(CpuDevice):
-        def load(self, graph, lanes):
-            def run(inputs):
-                used.append(lanes)
-                if streaming.is_set():
-                    together.wait(PATIENCE_S)
-                return real(inputs)
+    def run(lanes, inputs):
+        Clock.now_s += 0.01
+        return lanes
 
-            real = super().load(graph, lanes)()
-            return lambda: run
+    monkeypatch.setattr(executable, "time", Clock)
+    loads = []
+    widening = executable.Widening(lambda: loads.append(1) or partial(run, 1))
+    lane, used = executable.HostedExecutable(partial(run, 2), 1, widening, None), []
+    for _ in range(3):
+        used.append(lane.dispatch({}))
+        widening.wait()
+    assert (used, len(loads)) == (lanes_used, 1 - beside)
 
-    with partita.Engine(partita.partition(partita.load(MODEL), [Watched()])) as engine:
-        engine.run(batch := random_inputs(MODEL))
-        streaming.set()
-        assert len(list(engine.map([batch] * 2))) == 2
-    assert (used[0], max(used)) == (1, 2)
+
+def test_a_trial_on_a_busy_machine_is_taken_again_on_a_quiet_one(own_cache, monkeypatch):
+    graph, figures, found = partita.load(MODEL), itertools.count(1), []
+    for busy in (True, True, False, False, True):
+        monkeypatch.setattr(timing, "is_busy", lambda busy=busy: busy)
+        timing._recent.clear()  # as in a new process
+        found += timing.remembered(graph, "a setting", lambda: [next(figures)])
+    assert found == [1, 1, 2, 2, 2]
+
+
+def test_only_a_light_part_of_a_large_model_is_timed(monkeypatch):
+    monkeypatch.setattr(costs, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(costs, "_TIMED_BYTES", 4 * 4 * 64)
+    graph = partita.load(chain((1, 8), *[("MatMul", weights(8, 8)), "Relu"] * 16))
+    timed = [int(node.name[1:]) for node in costs.timed_part(graph, graph.nodes).nodes]
+    assert timed == [0, 1, 8, 9, 16, 17, 24, 25]
 
 
 def test_a_saved_plan_keeps_its_bound_on_latency(timings, tmp_path):

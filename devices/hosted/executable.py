@@ -1,0 +1,85 @@
+"""A hosted runtime's segment at work: on its lane's share of the cores, or on all when the host is idle.
+
+A batch that has the host to itself, as from `Engine.run` or a slow camera, is done sooner on all the cores.
+That takes a second copy of the segment, so the copy is loaded only once batches are seen to come alone. A
+stream that keeps other lanes or a decoder busy never pays for it.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from partita.devices.hosted.core_budget import CORES
+from partita.devices.hosted.verification import Run
+from partita.graph.ir import Array
+from partita.graph.partition.device import Executable
+from partita.support.errors import PartitaError
+
+_ALONE_IN_A_ROW = 2
+_WIDE_IN_A_ROW = 100  # a wide call hides what else the process does, so it is then looked at again
+_SHORTEST_WIDENED_S = 1.5e-3  # waking the other threads costs about as much as they save
+_MOST_BESIDE = 0.3  # cores that the rest of the process may use, while a call still counts as alone
+
+
+class Widening:
+    """What the lanes of a segment share. Its counts are hints, so they need no lock."""
+
+    def __init__(self, load: Callable[[], Run]) -> None:
+        self._load, self._lock = load, threading.Lock()
+        self._loading: threading.Thread | None = None
+        self._run: Run | None = None
+        self._alone = self._wide_left = 0
+
+    def next_run(self) -> Run | None:
+        """The wide copy, if the next batch is to have it."""
+        self._wide_left -= 1
+        return self._run if self._wide_left >= 0 else None
+
+    def note(self, *, alone: bool) -> None:
+        """How a call on one lane's share went."""
+        self._alone = self._alone + 1 if alone else 0
+        self._wide_left = _WIDE_IN_A_ROW * (self._alone >= _ALONE_IN_A_ROW)
+        with self._lock:
+            if self._wide_left and self._loading is None:
+                # Not on the lane, where it would hold a batch up and count against the device's timeout.
+                self._loading = threading.Thread(target=self._fill, name="partita wide copy")
+                self._loading.start()
+
+    def wait(self) -> None:
+        with self._lock:
+            if self._loading is not None:
+                self._loading.join()
+
+    def _fill(self) -> None:
+        with contextlib.suppress(PartitaError):  # the lanes' own copy still serves
+            self._run = self._load()
+
+
+class HostedExecutable(Executable):
+    def __init__(self, run: Run, cores: int, widening: Widening | None, shared: object) -> None:
+        """It holds `cores` of the host's while it computes, and keeps `shared` alive."""
+        self._run, self._cores, self._widening, self._shared = run, cores, widening, shared
+
+    def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
+        wide = self._widening and self._widening.next_run()
+        if wide and CORES.take_all():
+            try:
+                return wide(prepared)
+            finally:
+                CORES.give_back()
+        waited = CORES.take(self._cores)
+        start_s, start_cpu_s = time.perf_counter(), time.process_time()
+        try:
+            outputs = self._run(prepared)
+        finally:
+            CORES.give_back()
+        if self._widening is not None:
+            took_s, cpu_s = time.perf_counter() - start_s, time.process_time() - start_cpu_s
+            is_alone = not waited and cpu_s < (self._cores + _MOST_BESIDE) * took_s
+            self._widening.note(alone=is_alone and took_s > _SHORTEST_WIDENED_S)
+        return outputs
+
+    def close(self) -> None:
+        if self._widening is not None:
+            self._widening.wait()
