@@ -19,6 +19,7 @@ from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Offer
 from partita.graph.quantisation.calibration import Precision
 from partita.graph.quantisation.int8 import Kernels, in_int8
+from partita.graph.quantisation.rounding import with_bf16_filters
 from partita.support.errors import DeviceError, NodesRejected, brief
 
 _HINTS: Mapping[Precision, str] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
@@ -78,7 +79,8 @@ class OpenVinoDevice(TimedDevice):
         for part, floats in stretches(graph, mix.precisions, self.widest):
             rewrites = [name for name in self.rewrites if floats == self.widest or name not in FP32_ONLY]
             narrow = in_int8(part, mix.nodes_in("int8"), mix.calibration, self.kernels)
-            loaded.append(self.load(rewritten(narrow, rewrites), lanes, floats))
+            narrow = rewritten(narrow, rewrites)
+            loaded.append(self.load(with_bf16_filters(narrow) if floats == "bf16" else narrow, lanes, floats))
         if len(loaded) == 1:
             return loaded[0]
 

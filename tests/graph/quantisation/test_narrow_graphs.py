@@ -14,6 +14,7 @@ from partita.graph.quantisation.fp16 import can_be_fp16, in_fp16
 from partita.graph.quantisation.int8 import Kernels, can_be_int8, in_int8
 from partita.graph.quantisation.lifting import lift
 from partita.graph.quantisation.observing import Observer
+from partita.graph.quantisation.rounding import with_bf16_filters
 from tests.support.graphs import chain, norm, random_dags, weights
 from tests.support.oracle import assert_matches, cosine, random_inputs, reference, run_and_compare
 
@@ -49,6 +50,13 @@ def test_a_float_layer_between_int8_ones_stays_float(opset):
     model = chain((1, 8, 6, 6), CONV, "Relu", CONV, "Relu", CONV, opset=opset)
     narrow = quantised(model, Kernels(give_integers=True), but=["n2", "n3"])
     assert Counter(op for _, op in kernel_times(narrow, random_inputs(model)))["QLinearConv"] == 2
+
+
+def test_rounded_filters_keep_their_sums():
+    filters = np.float32(weights(8, 3, 3, 3))
+    [halves] = with_bf16_filters(partita.load(chain((1, 3, 4, 4), ("Conv", filters)))).constants.values()
+    assert not (halves.view(np.uint32) & 0xFFFF).any()
+    assert np.abs((halves - filters).sum(axis=(1, 2, 3))).max() < 1e-4
 
 
 def test_no_pair_of_products_passes_16_bits_without_vnni():
