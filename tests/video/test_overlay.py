@@ -31,8 +31,9 @@ def test_a_plain_record_is_drawn_as_ever_also_on_a_skipped_frame():
         assert np.array_equal(drawn, annotate(NOISE, record))
 
 
-def test_what_an_inner_step_read_is_in_the_caption():
-    drawn = picture(Overlays({}, {}, (), ["cars", "read"]), car(read={"text": "AB12", "score": 1}))
+@pytest.mark.parametrize("step", ["read", "text"])
+def test_what_an_inner_step_read_is_in_the_caption(step):
+    drawn = picture(Overlays({}, {}, (), ["cars", step]), car(**{step: {"text": "AB12", "score": 1}}))
     assert np.array_equal(drawn, annotate(NOISE, car(text="AB12")["cars"]))
 
 

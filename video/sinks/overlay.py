@@ -161,7 +161,7 @@ def _draw_step(picture: Array, fields: Record, hidden: Collection[str]) -> None:
         answers = [value for step, value in item.items() if isinstance(value, dict) and step not in hidden]
         inner += [answer for answer in answers if "detections" in answer or "masks" in answer]
         words = " ".join(filter(None, map(_words, [item, *answers])))
-        detections.append(item | {"text": words} if words else item)
+        detections.append(item | {"text": words} if words or "text" in item else item)
     draw_fields(picture, _drawable(fields) | {"detections": detections})
     for answer in inner:
         _draw_step(picture, answer, hidden)
@@ -176,7 +176,7 @@ def _drawable(fields: Record) -> Record:
 def _words(fields: Record) -> str:
     if _are_records(classes := fields.get("classes")) and classes:
         return str(classes[0].get("label", f"#{classes[0].get('class')}"))
-    return str(fields.get("text", ""))
+    return text if isinstance(text := fields.get("text"), str) else ""
 
 
 def _blur(pixels: Array) -> None:
