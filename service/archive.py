@@ -1,6 +1,7 @@
 """The folder of recordings: files of a set length for each stream, and deleting the oldest."""
 
 import contextlib
+import errno
 import hashlib
 import math
 import os
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from partita.support.errors import OutputError
 from partita.support.files import writing, written_whole
 from partita.video.sinks.sink import Rendering, Resuming, Sink, Write
 
@@ -28,8 +30,13 @@ class Archive:
     _open: set[Path] = field(default_factory=set, init=False)
 
     def check(self) -> None:
-        with written_whole(self.folder / "recordings") as scratch:
-            scratch.unlink()
+        """Refuse a folder that cannot be written. A full disk is no such case: it only pauses recording."""
+        try:
+            with written_whole(self.folder / "recordings") as scratch:
+                scratch.unlink()
+        except OutputError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
 
     @contextlib.contextmanager
     def new_file(self, stream: str, suffix: str, start: datetime) -> Iterator[Path]:
@@ -73,14 +80,15 @@ class Recorder(Resuming):
     def __init__(self, archive: Archive, stream: str, suffix: str, open_file: Callable[[Path], Sink]) -> None:
         super().__init__(f"Recording the .{suffix} files of {stream}", self._next_file)
         self._archive, self._stream, self._suffix, self._open_file = archive, stream, suffix, open_file
-        self._origin_s: float | None = None
-        self._period = 0
+        self._last_s: float | None = None
+        self._elapsed_s, self._period = 0.0, 0
 
     def write(self, rendering: Rendering) -> None:
         time_s = rendering.result.frame.time
-        if self._origin_s is None:
-            self._origin_s = time_s
-        period = math.floor(round((time_s - self._origin_s) / self._archive.length_s, 6))
+        if self._last_s is not None:  # the clock of a stream that is read again starts again
+            self._elapsed_s += max(0.0, time_s - self._last_s)
+        self._last_s = time_s
+        period = math.floor(round(self._elapsed_s / self._archive.length_s, 6))
         if period != self._period:
             self._period = period
             self.finish()

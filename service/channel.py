@@ -1,8 +1,8 @@
 """One named stream of the service: its figures, its newest result, its outlets and those who watch it."""
 
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _RECENT_FRAMES, _RECENT_S = 256, 5.0
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
+_TALLIES = {"line": ("in", "out"), "zone": ("count", "entered")}
 
 
 class Watcher(Generic[T]):
@@ -64,7 +65,8 @@ class Output:
 class Channel:
     """A stream that fails is read again under a new number, and its figures go on."""
 
-    def __init__(self, name: str, source: str, *, is_saved: bool) -> None:
+    def __init__(self, name: str, source: str, kinds: Mapping[str, str], *, is_saved: bool) -> None:
+        """`kinds` are those of the pipeline's steps, by name."""
         self.name, self.source, self.is_saved = name, source, is_saved
         self.shown_source, self.is_camera = without_secrets(source), is_stream(source)
         self.stream: int | None = None
@@ -86,11 +88,16 @@ class Channel:
         """Settled when it has given its last result."""
         self.frame_watchers: set[Watcher[Rendering]] = set()
         self.record_watchers: set[Watcher[Record]] = set()
+        self._kinds = kinds
+        self._tallied: tuple[Record, Counter[tuple[str, str]]] = {}, Counter()
+        """The newest record, and the totals under earlier numbers. One value, so that no reader mixes two."""
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_FRAMES)
         self._waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
 
     def deliver(self, result: Result) -> None:
         """Nothing is drawn here, and a camera waits for no output."""
+        is_read_again = self.newest is not None and self.newest.result.stream != result.stream
+        self._tallied = result.record, self._totals() if is_read_again else self._tallied[1]
         rendering = self.newest = Rendering(result)
         self.serial, self.age_sum_s, self.is_heard = self.serial + 1, self.age_sum_s + result.age_s, True
         self._recent.append((time.monotonic(), result.age_s))
@@ -113,20 +120,32 @@ class Channel:
         elapsed_s = max(span_s, span_s + silent_s - span_s / (len(frames) - 1), 1e-3)
         return (len(frames) - 1) / elapsed_s, [age_s for _, age_s in frames]
 
+    def tallies(self, kind: str) -> dict[str, Record]:
+        """The figures of each "line" or "zone"."""
+        record, past = self._tallied
+        return {
+            step: {key: (record.get(step) or {}).get(key, 0) + past[step, key] for key in _TALLIES[kind]}
+            for step in self._kinds
+            if self._kinds[step] == kind
+        }
+
     def fail(self, problem: str) -> None:
         if self.is_heard:
             self._waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
         self.problem, self.has_failed = problem, True
         self.next_try_s = time.monotonic() + next(self._waits_s)
 
-    def dismiss_watchers(self) -> None:
-        closers: list[Callable[[], None]] = [watcher.close for watcher in self.frame_watchers.copy()]
-        for close in closers + [watcher.close for watcher in self.record_watchers.copy()]:
-            close()
-
     def finish(self) -> None:
         """It will give no more results."""
         for output in self.outputs.values():
             output.outlet.end()
         settle(self.stopped, None)
-        self.dismiss_watchers()
+        for watcher in self.frame_watchers | self.record_watchers:
+            watcher.close()
+
+    def _totals(self) -> Counter[tuple[str, str]]:
+        """The figures that only rise, by step and key."""
+        totals: Counter[tuple[str, str]] = Counter()
+        for step, figures in (self.tallies("line") | self.tallies("zone")).items():
+            totals.update({(step, key): value for key, value in figures.items() if key != "count"})
+        return totals

@@ -92,8 +92,8 @@ class Status:
             FrameCounts(
                 counts.read, counts.delivered, dict(counts.dropped), dict(counts.failed), counts.in_flight
             ),
-            self._tallies(channel, "line", ("in", "out")),
-            self._tallies(channel, "zone", ("count", "entered")),
+            channel.tallies("line"),
+            channel.tallies("zone"),
             outputs,
         )
 
@@ -111,8 +111,3 @@ class Status:
             )
             for name, device in self._devices.items()
         ]
-
-    def _tallies(self, channel: Channel, kind: str, keys: tuple[str, ...]) -> dict[str, Record]:
-        record = channel.newest.result.record if channel.newest else {}
-        steps = [name for name, step in self._run.job.pipeline.steps.items() if step.kind == kind]
-        return {name: {key: (record.get(name) or {}).get(key, 0) for key in keys} for name in steps}

@@ -53,13 +53,15 @@ class Streams:
         self._is_closed = False
         run.on_stream_end.append(self._end)
         job = run.job
+        self._kinds = {name: step.kind for name, step in job.pipeline.steps.items()}
         for stream, source in enumerate(job.sources):
             name = job.given_names[stream] = job.given_names[stream] or f"stream{stream}"
             try:
                 self._check_room(name)
             except Refusal as refusal:
                 raise PartitaError(f"The stream {name!r} cannot be served. {refusal}") from None
-            channel = Channel(name, source if isinstance(source, str) else source.name, is_saved=False)
+            given = source if isinstance(source, str) else source.name
+            channel = Channel(name, given, self._kinds, is_saved=False)
             self._enrol(channel, stream)
             self._open_outputs(channel, stream, is_sole=len(job.sources) == 1)
 
@@ -81,7 +83,12 @@ class Streams:
             else:
                 self._check_room(camera.name)
                 self._start(camera)
-        self._save(self._saved())
+        try:
+            self._save(self._saved())
+        except Refusal as refusal:
+            if self._keeping.state is None or not self._keeping.state.exists():
+                raise
+            _log.warning("%s Until it can be written, no camera can be added or removed.", refusal)
 
     def add(self, camera: Camera) -> Channel:
         with self._changing:
@@ -171,7 +178,7 @@ class Streams:
             raise Refusal(429, f"The service takes {most} streams. Remove one, or raise --max-streams.")
 
     def _start(self, camera: Camera) -> Channel:
-        channel = Channel(camera.name, camera.url, is_saved=True)
+        channel = Channel(camera.name, camera.url, self._kinds, is_saved=True)
         with self._lock:  # so that its first result finds it
             stream = self.run.add(camera.url, camera.name)
             self._open_outputs(channel, stream, is_sole=False)

@@ -113,7 +113,8 @@ def serve(
         if keeping.archive:
             keeping.archive.check()
         job = open_job(options, sources, decoding, replace(flowing.flow(), keep_open=True))
-        job.given_names[: len(names)] = names
+        for stream, name in enumerate(names):
+            job.given_names[stream] = name or job.given_names[stream]
         address, port = listener.getsockname()[:2]
         page = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
         run = LocalRun.of(job, plans := plan_job(options, job))

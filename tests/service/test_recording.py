@@ -4,13 +4,21 @@ import os
 import signal
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import av
 import onnx
 import pytest
 
-from partita.service.archive import Archive
+import partita
+from partita.service.archive import Archive, Recorder
+from partita.service.cameras import Camera, read_state, write_state
+from partita.video.pipeline.job import Result
+from partita.video.sinks.encode import Encoder
 from partita.video.sinks.growing import GrowingFile
+from partita.video.sinks.records import growing_lines
+from partita.video.sinks.sink import Rendering
+from partita.video.sources.video import Frame
 from tests.support import levels
 from tests.support.clips import grey_ramp, read_clip, write_clip
 from tests.support.command import partita_command
@@ -20,6 +28,10 @@ from tests.support.service import PASSWORD, PATIENCE_S, HttpCamera, serve_comman
 
 def records_in(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def full(*arguments, **options):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def test_files_have_the_set_length_and_together_hold_every_frame(tmp_path):
@@ -65,9 +77,6 @@ def test_only_the_archives_own_oldest_files_are_deleted(tmp_path):
 
 
 def test_a_full_disk_pauses_recording_and_not_the_analysis(tmp_path, monkeypatch, caplog):
-    def full(*arguments):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     with HttpCamera() as camera, serving(archive=Archive(tmp_path)) as client:
         client.add("a", camera.url)
         until(lambda: list(tmp_path.glob("a/*.mp4")))
@@ -81,6 +90,39 @@ def test_a_full_disk_pauses_recording_and_not_the_analysis(tmp_path, monkeypatch
     assert "is paused" in caplog.text and "goes on" in caplog.text
     assert [bool(read_clip(path)) for path in tmp_path.glob("a/*.mp4")] == [True, True]
     assert [bool(records_in(path)) for path in tmp_path.glob("a/*.jsonl")] == [True, True]
+
+
+def test_it_starts_again_on_a_full_disk(tmp_path, monkeypatch, caplog):
+    state = tmp_path / "state.json"
+    with HttpCamera() as camera:
+        write_state(state, [Camera("a", camera.url)])
+        monkeypatch.setattr(Path, "touch", full)
+        monkeypatch.setattr(os, "fsync", full)
+        (archive := Archive(tmp_path)).check()
+        with serving(archive=archive, state=state, cameras=read_state(state)) as client:
+            client.when("a", lambda x: x["state"] == "running" and "No space left" in str(x["problem"]))
+    assert ("no camera can be added" in caplog.text, len(read_state(state))) == (True, 1)
+    with pytest.raises(partita.PartitaError, match="Cannot write"):
+        Archive(state).check()
+
+
+def test_recording_goes_on_after_an_error_of_the_encoder(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise av.error.ExternalError(-1, "Generic error in an external library")
+
+    with HttpCamera() as camera, serving(archive=Archive(tmp_path)) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(Encoder, "write", fail)
+            client.add("a", camera.url)
+            client.when("a", lambda x: "external library" in str(x["outputs"]["mp4"]["problem"]))
+        client.when("a", lambda x: x["outputs"]["mp4"]["written"])
+
+
+def test_files_keep_their_length_when_the_streams_clock_starts_again(tmp_path):
+    with Recorder(Archive(tmp_path, length_s=4), "a", "jsonl", growing_lines) as write:
+        for time_s in [0, 1, 2] * 4:
+            write(Rendering(Result(0, Frame(grey_ramp(1)[0], 0, time_s), {}, {})))
+    assert sorted(len(records_in(path)) for path in tmp_path.glob("a/*")) == [1, 5, 6]
 
 
 def test_streams_are_published_under_their_names_and_again_after_a_break():
@@ -103,8 +145,11 @@ def model(tmp_path):
 
 def test_the_command_stops_cleanly_at_a_hang_up(model, tmp_path):
     with HttpCamera() as camera:
-        arguments = [model, f"door={camera.url}", "--record", tmp_path, "--record-max-size", "1 GB"]
+        site = tmp_path / "site.toml"
+        site.write_text(f'version = 1\nsteps.all.model = "{model}"\nstreams.yard.url = "{camera.url}"')
+        arguments = [site, "yard", f"door={camera.url}?b", "--record", tmp_path, "--record-max-size", "1 GB"]
         with serve_command(*arguments, token="secret") as (process, client):
+            assert list(client.streams()) == ["yard", "door"]
             client.delivers("door")
             with client.stream("GET", "/api/streams/door/events"):
                 process.send_signal(signal.SIGHUP)

@@ -5,6 +5,7 @@ import threading
 from datetime import UTC, datetime
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
@@ -113,6 +114,30 @@ def test_a_pipelines_zones_are_counted_for_each_stream(tmp_path):
         client.add("yard", yard.url)
         assert client.delivers("yard")["zones"]["all"]["count"] == len(scene.shapes)
         assert metrics_of(client)["partita_zone_objects", "all", "yard"] == len(scene.shapes)
+
+
+def test_a_lines_totals_go_on_when_a_stream_is_read_again(camera, tmp_path):
+    onnx.save(levels.MODEL, tmp_path / "m.onnx")
+    lefts = iter([*range(2, 46, 2), None])  # it crosses, the decoder fails, and then it stands still
+
+    def decode(outputs, view):
+        left = next(lefts, 2)
+        return {"detections": [{"class": 0, "score": 0.9, "box": [left, 10, left + 16, 40]}]}
+
+    steps = {
+        "things": {"model": tmp_path / "m.onnx", "task": decode, "track": True},
+        "gate": {"line": [[32, 0], [32, 48]], "on": "things"},
+        "all": {"zone": [[0, 0], [64, 0], [64, 48], [0, 48]], "on": "things"},
+    }
+    with serving(partita.video.Pipeline(steps, devices=["cpu"]), settings=None) as client:
+        client.add("a", camera.url)
+        client.when("a", lambda x: x["state"] == "running" and x["counts"]["failed"])
+        stream = client.delivers("a", 10)
+        assert (stream["lines"], stream["zones"]) == (
+            {"gate": {"in": 1, "out": 0}},
+            {"all": {"count": 1, "entered": 2}},
+        )
+        assert metrics_of(client)["partita_line_crossings_total", "a", "gate", "in"] == 1
 
 
 def test_a_file_ends_and_stays_listed(tmp_path):

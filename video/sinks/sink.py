@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from partita.graph.ir import Array
 from partita.scheduler.supervision import back_off
-from partita.support.errors import PartitaError, VideoError
+from partita.support.errors import OutputError, PartitaError, VideoError, brief
 from partita.support.json_values import finite
 from partita.video.pipeline.job import Result
 from partita.video.sinks.overlay import picture_of
@@ -79,7 +79,7 @@ class Resuming:
             if self._write is None:
                 self._write, self._opened_s = self._stack.enter_context(self._open(rendering)), now_s
             self._write(rendering)
-        except PartitaError as error:
+        except Exception as error:  # FFmpeg's too, or a shortage of memory
             self.lost += 1
             self._pause(error)
             return
@@ -93,7 +93,7 @@ class Resuming:
         was_open, self._write = self._write is not None, None
         try:
             self._stack.close()
-        except PartitaError as error:
+        except Exception as error:
             self._pause(error)
         else:
             if was_open and self.problem is not None:
@@ -105,12 +105,14 @@ class Resuming:
     def __exit__(self, *exception: object) -> None:
         self.finish()
 
-    def _pause(self, error: PartitaError) -> None:
+    def _pause(self, error: Exception) -> None:
+        if not isinstance(error, PartitaError):
+            error = OutputError(f"Cannot write: {brief(error)}.")
         if self.problem is None:
             _log.warning("%s %s is paused, and will be tried again.", error, self._activity)
         self.problem, self._write = str(error), None
         self._next_try_s = time.monotonic() + next(self._waits_s)
-        with contextlib.suppress(PartitaError):
+        with contextlib.suppress(Exception):
             self._stack.close()
 
     def _resume(self) -> None:
