@@ -149,6 +149,15 @@ def test_anamorphic_video_gets_square_pixels(tmp_path, name, aspect, width):
         ] * 30
 
 
+@pytest.mark.parametrize("aspect", [Fraction(12, 11), Fraction(10, 11), Fraction(128, 117)])
+def test_nearly_square_pixels_keep_their_stored_coordinates(tmp_path, aspect):
+    path = encode(tmp_path / "a.mp4", blocks(), sample_aspect_ratio=aspect)
+    [frame] = partita.video.read(path)
+    assert (frame.size, frame.changed(index=1).pixel_aspect) == ((96, 64), aspect)
+    [frame] = partita.video.read(with_matrix(path, 0, 1, -1, 0))
+    assert (frame.size, frame.pixel_aspect) == ((64, 96), 1 / aspect)
+
+
 @pytest.mark.parametrize(
     ("transfer", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)], ids=["PQ", "HLG"]
 )

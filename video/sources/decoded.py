@@ -20,6 +20,7 @@ _SCALING = int(Interpolation.BILINEAR) | int(Interpolation.FULL_CHR_H_INT)
 _RGB_SCALING = _SCALING | int(Interpolation.FULL_CHR_H_INP)
 _FEWEST_PIXELS = 2**18  # of a picture that repays setting swscale up
 _SHORTEST_SIDE = 128  # below it, swscale's filters may be too long
+_NEARLY_SQUARE = Fraction(11, 10)  # as in CIF, D1 and PAL, whose pixels other tools count as they are stored
 _MOST_STRETCH = 8  # no format has such pixels, so a greater ratio is a damaged header
 
 
@@ -34,15 +35,18 @@ _converters = _Converters()
 
 
 class Decoded:
-    """It is shown as a player would: turned, mirrored, with square pixels, and in standard range."""
+    """It is shown as a player would: turned, mirrored, with nearly square pixels, and in standard range."""
 
     def __init__(self, frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> None:
         self._frame, self._transfer = frame, frame.color_trc
         self._lock = threading.Lock()  # PyAV changes a frame's tags while it converts it
         self._transposed, self._steps = _orientation(frame)
-        width = frame.width
-        if pixel_aspect and pixel_aspect != 1 and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
+        width, aspect = frame.width, Fraction(1)
+        if pixel_aspect and 1 / _NEARLY_SQUARE <= pixel_aspect <= _NEARLY_SQUARE:
+            aspect = pixel_aspect
+        elif pixel_aspect and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
             width = max(2, 2 * round(width * pixel_aspect / 2))  # even, as encoders need
+        self.pixel_aspect = 1 / aspect if self._transposed else aspect
         self.size = (frame.height, width) if self._transposed else (width, frame.height)
 
     def rgb(self, width: int, height: int) -> NDArray[np.uint8]:

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -22,6 +23,7 @@ class Picture(Protocol):
     """Pixels that are not yet RGB."""
 
     size: tuple[int, int]
+    pixel_aspect: Fraction
 
     def rgb(self, width: int, height: int) -> NDArray[np.uint8]: ...
 
@@ -39,10 +41,12 @@ class Frame:
     """The image that it came from."""
     tensors: Mapping[str, Array] | None = field(default=None, repr=False)
     """The model's inputs, if they came ready made."""
+    pixel_aspect: Fraction = field(default=Fraction(1), repr=False)
+    """A pixel's width over its height, for display."""
 
     @classmethod
     def of(cls, picture: Picture, index: int, time: float) -> Self:
-        frame = cls(NO_PICTURE, index, time)
+        frame = cls(NO_PICTURE, index, time, pixel_aspect=picture.pixel_aspect)
         del vars(frame)["rgb"]
         vars(frame)["_picture"] = picture
         return frame
