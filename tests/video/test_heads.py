@@ -297,10 +297,12 @@ def test_a_transposed_head(scene):
 
 
 @layouts
-def test_boxes_in_shares_of_the_input_are_refused(finished):
+def test_boxes_in_shares_of_the_input_are_a_warning(finished, caplog):
     scene = Scene()
-    with pytest.raises(partita.PartitaError, match="not in the input's pixels"):
-        scene.found(scene.head(finished, boxes=SHARES), task="detect", names=scene.names)
+    scene.found(scene.head(finished), task="detect", names=scene.names)
+    assert not caplog.text
+    scene.found(scene.head(finished, boxes=SHARES), task="detect", names=scene.names)
+    assert "shares of the input" in caplog.text
 
 
 @pytest.mark.parametrize("resize", ["letterbox", "stretch", "crop"])

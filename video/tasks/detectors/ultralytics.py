@@ -114,9 +114,12 @@ class YoloV8(Detector):
                 return _Layout(extras, transposed=transposed)
         raise self._misfit(f"it gives {', '.join(map(format_shape, shapes))}")
 
-    def _require_pixels(self, boxes: Array) -> None:
-        if boxes.size and boxes.max() <= _LARGEST_SHARE and min(self._card.size or (1, 1)) >= SMALLEST_SIDE:
-            raise self._misfit("its boxes are not in the input's pixels")
+    def _warn_of_shares(self, boxes: Array) -> None:
+        if 0 < boxes.max(initial=0) <= _LARGEST_SHARE and min(self._card.size or (1, 1)) >= SMALLEST_SIDE:
+            self._say_once(
+                f"The boxes seem to be shares of the input, and the task {self.name} takes them as pixels. "
+                "Export the model for ONNX, or decode it with your own --task module:function."
+            )
 
     def _rows(self, outputs: Mapping[str, Array]) -> _Rows:
         extras, finished, transposed = self._layout([array.shape for array in outputs.values()])
@@ -124,13 +127,13 @@ class YoloV8(Detector):
         if finished:
             self._require_scores(head[:, 4])
             rows = head[(head[:, 4] >= self._threshold) & (head[:, 4] > 0)]  # zeros fill the table up
-            self._require_pixels(rows[:, :4])
+            self._warn_of_shares(rows[:, :4])
             return _Rows(rows[:, :4], rows[:, 4], self._require_classes(rows[:, 5]), rows[:, 6:], True)
         head = head.T if transposed else head
         end = len(head) - extras
         self._require_scores(head[end - 1])  # where a head with unknown extras has an angle or a weight
         rows = head[:, head[4:end].max(axis=0) >= self._threshold].T
-        self._require_pixels(rows[:, :4])
+        self._warn_of_shares(rows[:, :4])
         scores = rows[:, 4:end]
         return _Rows(rows[:, :4], scores.max(axis=1), scores.argmax(axis=1), rows[:, end:], False)
 
