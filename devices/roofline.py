@@ -20,7 +20,7 @@ from partita.support.errors import NodesRejected, listing
 
 @dataclass(frozen=True)
 class Roofline:
-    """The keys of a profile. docs/profiles.md says what each one is."""
+    """The keys of a profile. docs/reference/keys.md says what each one is."""
 
     multiply_adds_per_s: Rate
     memory_bytes_per_s: Rate

@@ -1,4 +1,4 @@
-"""Renews the pictures of viewer.md. They show measured times, so run it on a quiet machine.
+"""Renews the pictures of guides/viewer.md. They show measured times, so run it on a quiet machine.
 
 python -m docs.make_viewer_pictures
 """

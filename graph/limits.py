@@ -1,4 +1,7 @@
-"""What a model may ask for. Each limit is far above what real models need, and docs/models.md states it."""
+"""What a model may ask for. Each limit is far above what real models need.
+
+docs/reference/models.md states them.
+"""
 
 import math
 

@@ -41,7 +41,7 @@ def advice(plan: Plan, fallback: Fallback) -> str:
         return by_itself if fallback.op else "Leave them: they cost this plan nothing."
     return (
         f"Export the model with {'this op' if fallback.op else 'these ops'} in a form that {device} runs "
-        "(see docs/ops.md), or add a device that does."
+        "(see docs/reference/ops.md), or add a device that does."
     )
 
 

@@ -1,4 +1,4 @@
-"""The byte images that the FPGA reads: weights, biases and activations. docs/fpga.md describes each.
+"""The byte images that the FPGA reads: weights, biases and activations. See docs/internals/fpga-formats.md.
 
 `bytes(result)` of every `pack_*` function is the image, little-endian and padded with zeros.
 """
