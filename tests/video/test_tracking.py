@@ -106,6 +106,18 @@ def test_crossings(path, expected):
     assert sum(len(record.get("crossed", ())) for record in records) == sum(expected)
 
 
+@pytest.mark.parametrize("kind", ["bytetrack", "ocsort"])
+def test_a_crossing_counts_although_it_began_before_the_track_had_its_id(kind):
+    tracker, line = Tracker(25, kind), Line(GATE)
+    for n in range(12):
+        found = [at(95 + 10 * (n - 6)), at(105 + 10 * (n - 6), 160)] if n >= 6 else []
+        if n == 6:
+            found.append(at(60, 160))  # a false alarm, on the other side from the second
+        tracker.update(found, n / 25)
+        line.update(found, n / 25)
+    assert (line.fields["in"], line.fields["out"]) == (1, 0)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_jittering_walkers_count_once_each_as_their_usual_class(seed):
     random = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ and a little for each recent track, so its memory does not grow with time.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ import numpy as np
 from partita.graph.ir import Array
 from partita.support.errors import VideoError, suggestion
 from partita.video.pipeline.tracking import TrackMemory
+from partita.video.tasks.boxes import iou
 from partita.video.tasks.task import Record
 
 ANCHORS = {"centre": 0.5, "center": 0.5, "bottom": 1.0}
@@ -21,6 +22,7 @@ ANCHORS = {"centre": 0.5, "center": 0.5, "bottom": 1.0}
 
 # How far from a line a track has left it, in shares of its box's size across the line:
 _CLEAR_AT_FIRST, _CLEAR_AFTER_CROSSING = 0.1, 0.5
+_FRAMES_WITHOUT_ID = 3  # the most that a tracker watches a newcomer before it gives an id
 _AWAY_S = 1.0  # a track that is back in a zone sooner than this never left
 
 
@@ -45,7 +47,7 @@ class Line:
 
     Across a line drawn downwards, `in` is to the right; across one drawn to the right, it is upwards.
     A crossing counts at once, and the next only when the box has come clear of the line, on either side.
-    A track counts as the class that it has had most often.
+    A track counts as the class that it has had most often. Its way begins before it has its id.
     """
 
     def __init__(self, points: Sequence[Sequence[float]], anchor: str = "centre") -> None:
@@ -54,6 +56,8 @@ class Line:
         self._start, self._length, self._depth = points[0], math.dist(*points), _depth(anchor)
         self._direction = [(end - start) / self._length for start, end in zip(*points, strict=True)]
         self._passages: TrackMemory[_Passage] = TrackMemory()
+        self._untracked: deque[list[Sequence[float]]] = deque(maxlen=_FRAMES_WITHOUT_ID)
+        """Their boxes in the latest frames, the newest first."""
         self._totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"in": 0, "out": 0})
 
     @property
@@ -66,8 +70,21 @@ class Line:
     def update(self, detections: Sequence[Record], time_s: float) -> Record:
         """The totals, and under `crossed` the crossings of this frame if it has any."""
         self._passages.advance(time_s)
-        crossed = [crossing for item in detections if "track" in item and (crossing := self._follow(item))]
+        sightings = [each for item in detections if "track" in item for each in self._with_past(item)]
+        crossed = [crossing for item in sightings if (crossing := self._follow(item))]
+        self._untracked.appendleft([item["box"] for item in detections if "track" not in item])
         return self.fields | ({"crossed": crossed} if crossed else {})
+
+    def _with_past(self, item: Record) -> list[Record]:
+        """A new track comes after the untracked boxes that lead up to it. Each of those serves only one."""
+        if self._passages.get(item["track"]) is not None:
+            return [item]
+        way = [item]
+        for boxes in self._untracked:
+            if not boxes or not (overlaps := iou(way[0]["box"], boxes)).any():
+                break
+            way.insert(0, item | {"box": boxes.pop(int(overlaps.argmax()))})
+        return way
 
     def _follow(self, item: Record) -> Record | None:
         (x, y), (dx, dy) = _anchor(item, self._depth), self._direction
@@ -138,7 +155,7 @@ class Zone:
         now_s = self._visits.advance(time_s)
         self._present, self._inside = Counter(), []
         points = np.array([_anchor(item, self._depth) for item in detections]).reshape(-1, 2)
-        for item, is_inside in zip(detections, self._contains(points), strict=True):
+        for item, is_inside in zip(detections, contains(self._corners, points), strict=True):
             if is_inside:
                 self._present[_class_name(item)] += 1
                 if "track" in item:
@@ -157,14 +174,15 @@ class Zone:
         self._visits.put(item["track"], visit)
         self._inside.append({"track": item["track"], "dwell_s": round(now_s - visit.first_s, 3)})
 
-    def _contains(self, points: Array) -> Array:
-        """A point is inside if a ray from it meets an odd number of sides."""
-        (x0, y0), (x1, y1) = self._corners.T, np.roll(self._corners, -1, axis=0).T
-        x, y = points[:, :1], points[:, 1:]
-        # The ray starts just above the point: boxes are cut at the frame's foot, where a zone may end too.
-        spans = (y0 >= y) != (y1 >= y)
-        is_to_the_right = ((x1 - x0) * (y - y0) > (x - x0) * (y1 - y0)) == (y1 > y0)
-        return np.asarray((spans & is_to_the_right).sum(axis=1) % 2 == 1)
+
+def contains(corners: Array, points: Array) -> Array:
+    """Which of the points are in a polygon: those from which a ray meets an odd number of sides."""
+    (x0, y0), (x1, y1) = corners.T, np.roll(corners, -1, axis=0).T
+    x, y = points[:, :1], points[:, 1:]
+    # The ray starts just above the point: boxes are cut at the frame's foot, where a zone may end too.
+    spans = (y0 >= y) != (y1 >= y)
+    is_to_the_right = ((x1 - x0) * (y - y0) > (x - x0) * (y1 - y0)) == (y1 > y0)
+    return np.asarray((spans & is_to_the_right).sum(axis=1) % 2 == 1)
 
 
 def _depth(anchor: str) -> float:

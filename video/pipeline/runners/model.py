@@ -4,10 +4,12 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from partita.video.pipeline.definition.steps import PLAIN, Model, Point
+from partita.video.pipeline.counting import contains
+from partita.video.pipeline.definition.steps import PLAIN, Model
 from partita.video.pipeline.fitting import StepModel, boxes_of, gives_detections
 from partita.video.pipeline.runners.batching import Batcher, Piece
 from partita.video.pipeline.runners.passage import Found, Passage, is_of
@@ -145,14 +147,7 @@ def _selected(fields: Record, step: Model) -> Record:
     for key in fields.keys() & {"detections", "masks", "classes"}:
         chosen[key] = [item for item in fields[key] if is_of(item, step.classes)]
     if step.region is not None and "detections" in chosen:
-        chosen["detections"] = [x for x in chosen["detections"] if _is_centred_in(x["box"], step.region)]
+        boxes = np.reshape([item["box"] for item in chosen["detections"]], (-1, 4))
+        inside = contains(np.array(step.region), (boxes[:, :2] + boxes[:, 2:]) / 2)
+        chosen["detections"] = list(compress(chosen["detections"], inside))
     return chosen
-
-
-def _is_centred_in(box: Sequence[float], corners: Sequence[Point]) -> bool:
-    """A ray from a point inside crosses an odd number of edges."""
-    starts = np.subtract(corners, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
-    ends = np.roll(starts, 1, axis=0)
-    straddles = (starts[:, 1] > 0) != (ends[:, 1] > 0)
-    turns = starts[:, 0] * ends[:, 1] - starts[:, 1] * ends[:, 0]
-    return bool((straddles & ((turns > 0) == (ends[:, 1] > starts[:, 1]))).sum() % 2)
