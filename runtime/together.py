@@ -47,7 +47,7 @@ def partition_together(
         try:
             return partition(graphs[name], opened, **keywords[name], **more)
         except PartitaError as error:
-            if len(graphs) > 1:
+            if name:  # a model alone has none
                 error.args = (f"For {name!r}: {error}",)
             raise
 

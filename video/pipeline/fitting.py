@@ -166,10 +166,16 @@ def check_points(pipeline: Pipeline, steps: Mapping[str, Step], size: tuple[int,
                 if isinstance(step, Model):
                     raise VideoError(f"Crops need pictures, and {source} holds tensors.")
                 continue
+            shape = "region" if isinstance(step, Model) else step.kind
+            if step.points and np.max(step.points) <= 1 < min(size):
+                raise VideoError(
+                    f"the {shape} lies within one pixel. Points are in pixels of the {width}x{height} frame "
+                    f"of {source}, and not in shares of it."
+                )
             for x, y in step.points:
                 if not (0 <= x <= width and 0 <= y <= height):
                     raise VideoError(
-                        f"the point [{x:g}, {y:g}] of the {'region' if step.kind == 'model' else step.kind} "
+                        f"the point [{x:g}, {y:g}] of the {shape} "
                         f"is outside the {width}x{height} frame of {source}. Points are in pixels."
                     )
 

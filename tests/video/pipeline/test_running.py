@@ -277,3 +277,10 @@ def test_a_hidden_object_keeps_its_track_for_lost_s(lost_s, tracks):
     assert (
         len({item["track"] for x in found for item in x["find"]["detections"] if "track" in item}) == tracks
     )
+
+
+@pytest.mark.parametrize("found", [5, [{"score": 1}], [{"box": [0, 0, 9]}], [{"box": [0, 0, 9, np.nan]}]])
+def test_a_function_that_gives_bad_detections_is_named_and_not_the_step_on_them(found):
+    steps = {"find": {"call": lambda *_: {"detections": found}}, "level": measurer()}
+    with pytest.raises(PartitaError, match=r"in the step 'find': .* four finite numbers"):
+        records(Pipeline(steps), [[WHITE]])

@@ -1,5 +1,6 @@
 """The steps that need no model: lines, zones, and the user's own functions."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -65,4 +66,17 @@ def _fields(answer: object) -> Record | None:
         return None
     if not isinstance(answer, Mapping):
         raise VideoError(f"The function must return a dict or None, not {type(answer).__name__}.")
+    detections = answer.get("detections", [])
+    if not (isinstance(detections, list) and all(map(_has_box, detections))):
+        raise VideoError(
+            "The function's detections must be a list of dicts, each with a box of four finite numbers: "
+            "[left, top, right, bottom]."
+        )
     return dict(answer)
+
+
+def _has_box(item: object) -> bool:
+    try:
+        return isinstance(item, dict) and len(item["box"]) == 4 and all(map(math.isfinite, item["box"]))
+    except (KeyError, TypeError):
+        return False
