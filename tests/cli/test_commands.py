@@ -101,7 +101,8 @@ def test_plan_shows_segments_conversions_and_reasons_with_names_as_they_are(tmp_
 
 def test_a_pin_that_is_given_again_counts_as_the_last():
     pins = ["--pin", "stem.*=cpu", "--pin", "*=cpu", "--pin", "stem.*=bm:emu"]
-    assert "bm:emu   stem.0.conv" in partita_command("plan", MODEL, "--devices", "bm:emu", *pins).stdout
+    lines = partita_command("plan", MODEL, "--devices", "bm:emu", *pins).stdout.splitlines()
+    assert next(line for line in lines if "stem.0.conv" in line).split()[1] == "bm:emu"
 
 
 def test_devices_says_why_one_is_unusable(tmp_path):
