@@ -18,7 +18,7 @@ class Timeline:
         self._kept: deque[Span] = deque(maxlen=SPANS_KEPT)
         self._totals: dict[tuple[str, str, str, str], tuple[int, float]] = {}
         self._start_s, self._end_s = math.inf, -math.inf
-        self._engines_s: dict[str, tuple[float, float]] = {}  # by step: its first start and its last end
+        self._engine_start_s, self._engine_end_s = math.inf, -math.inf
         self._first, self._last, self._last_cut = math.inf, -math.inf, -math.inf  # numbers of batches
         for span in spans:
             self.add(span)
@@ -32,8 +32,8 @@ class Timeline:
             if _is_numbered(span):
                 self._first, self._last = min(self._first, span.batch), max(self._last, span.batch)
             if span.phase not in _HOST_PHASES:
-                start_s, end_s = self._engines_s.get(span.step, (math.inf, -math.inf))
-                self._engines_s[span.step] = min(start_s, span.start_s), max(end_s, span.end_s)
+                self._engine_start_s = min(self._engine_start_s, span.start_s)
+                self._engine_end_s = max(self._engine_end_s, span.end_s)
             if span.phase != "decode":
                 key = span.step, span.stage, span.device, span.phase
                 count, total_s = self._totals.get(key, (0, 0.0))
@@ -42,7 +42,7 @@ class Timeline:
     def content(self, fps: float | None = None, frames_a_batch: int = 1) -> dict[str, Any] | None:
         """For the page, with times in microseconds from the run's start. None if nothing has run.
 
-        "engine_s" is the longest that any step's engine was at work. A run's busy shares are of that time.
+        "engine_s" is from the first work of any model to the last. A run's busy shares are of that time.
         """
         with self._lock:
             if self._last < self._first:
@@ -60,7 +60,7 @@ class Timeline:
                 "fps": batches / (elapsed_s or math.nan) if fps is None else fps / frames_a_batch,
                 "frames_a_batch": frames_a_batch,
                 "elapsed_s": elapsed_s,
-                "engine_s": max((end_s - start_s for start_s, end_s in self._engines_s.values()), default=0),
+                "engine_s": max(0.0, self._engine_end_s - self._engine_start_s),
                 "batches": batches,
                 "shown": len({span.batch for span in spans if _is_numbered(span)}),
                 "lanes": [{"device": key[0], "name": key[1], "bars": bars} for key, bars in lanes.items()],

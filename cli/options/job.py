@@ -55,8 +55,10 @@ def sampled_job(options: ModelOptions, source: str | None) -> "Job":
     return Job(_pipeline(options, DecodingOptions()), [], None, flow)
 
 
-def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = None) -> "Plans":
-    """The host's time to decode the first input is counted."""
+def plan_job(
+    options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = None, *, is_shown: bool = False
+) -> "Plans":
+    """The host's time to decode the first input is counted. `is_shown` is as for `plan_steps`."""
     from partita.cli.reports.plan import budget_summary
     from partita.video.frame_time import frame_s
     from partita.video.pipeline.planning.placing import plan_steps
@@ -77,6 +79,7 @@ def plan_job(options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = 
         devices_of(options, job),
         samples=options.samples,
         rehearsal=rehearsal,
+        is_shown=is_shown,
         fallback=options.fallback,
         objective=options.objective.value,
         rewrites=options.rewrites,
@@ -98,7 +101,7 @@ def plan_for(options: ModelOptions, source: str | None, out: Path | None) -> "Pl
     job = sampled_job(options, source)
     if out:
         refuse_overwriting(out, [*options.files, *job.files])
-    return planned(plan_job(options, job), job)
+    return planned(plan_job(options, job, is_shown=True), job)
 
 
 def planned(plans: "Plans", job: "Job | None") -> "Planned":

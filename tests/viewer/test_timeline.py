@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from partita.scheduler.statistics import Span
+from partita.viewer.timeline import Timeline
 from tests.viewer.browser import is_inside, press, rectangles, settle
 from tests.viewer.plans import paced_plan, site, spans_of
 
@@ -98,3 +100,8 @@ def test_a_frame_is_followed_through_its_crops(show):
         expect(page.locator(".segment.lit")).to_have_count(0)  # s0 of another step
         point_at(page, "npu #0", 5)
         expect(page.locator(".segment.lit")).to_have_count(1)
+
+
+def test_steps_that_run_one_after_the_other_are_busy_for_the_time_of_both():
+    spans = [Span(n, "s0", "cpu", "cpu #0", "dispatch", n, n + 1, step) for n, step in enumerate("ab")]
+    assert Timeline(spans).content()["engine_s"] == 2

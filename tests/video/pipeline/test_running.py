@@ -192,6 +192,12 @@ def test_rates_are_measured_and_the_plan_is_saved(tmp_path):
         stream(unpinned, [clip], saved_plan=path)
 
 
+def test_a_plan_that_is_shown_has_measured_rates_on_one_device_too(tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", [WHITE] * 4)
+    job = Job(Pipeline({"find": finder(3, DETECT), "level": measurer(1)}), [clip], None, Flow())
+    assert plan_steps(job, [PacedDevice("a")], is_shown=True).rates == {"find": 1, "level": 9}
+
+
 def test_write_takes_a_generator_of_results(tmp_path):
     clip = write_clip(tmp_path / "clip.mp4", moving_square(6))
     pipeline = Pipeline({"find": finder()}, devices=[PacedDevice("paced")])

@@ -30,11 +30,13 @@ def plan_steps(
     precision: str | None = None,
     min_cosine: float | None = None,
     rehearsal: Rehearsal | None = None,
+    is_shown: bool = False,
     **shared: Any,
 ) -> Plans:
     """`precision` and `min_cosine` are for the steps that state none, and `shared` is as for `partition`.
 
     Rates and accuracy are measured on `samples`, or else on the first input that can be read twice.
+    With one device the rates decide nothing, so an input is tried for them only if the plan `is_shown`.
     """
     pipeline, steps = job.pipeline, job.pipeline.models
     listed = list(devices if devices is not None else pipeline.devices or ["cpu"])
@@ -52,7 +54,7 @@ def plan_steps(
     are_rates_open = any(step.on is not None and step.rate is None for step in steps.values())
     if rehearsal is None and sampled:
         rehearsal = _rehearsal(job, samples, _FRAMES_FOR_ACCURACY)
-    elif rehearsal is None and are_rates_open and (len(listed) > 1 or samples is not None):
+    elif rehearsal is None and are_rates_open and (is_shown or len(listed) > 1 or samples is not None):
         rehearsal = _tried(job, samples)
     for name in sampled:
         if rehearsal is not None and not rehearsal.batches[name]:
