@@ -55,19 +55,21 @@ class Encoder:
         self._last_tick: int | None = None
         self._shift = self._key_tick = 0
 
-    def start(self, rgb: Array) -> None:
+    def start(self, rgb: Array, pixel_aspect: Fraction = Fraction(1)) -> None:
         """Write the header, for pictures like this one. The first `write` does it otherwise."""
         height, width, _ = rgb.shape
         self._codec.height, self._codec.width = height + height % 2, width + width % 2
+        if pixel_aspect != 1:
+            self._codec.sample_aspect_ratio = pixel_aspect
         if self._live:
             self._codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
         elif height % 2 or width % 2:
             _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
         self._container.start_encoding()
 
-    def write(self, rgb: Array, time_s: float) -> None:
+    def write(self, rgb: Array, time_s: float, pixel_aspect: Fraction = Fraction(1)) -> None:
         if not self._codec.is_open:
-            self.start(rgb)
+            self.start(rgb, pixel_aspect)
         height, width, _ = rgb.shape
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
