@@ -22,18 +22,24 @@ _BY_MODE = {mode.lower(): precision for precision, mode in MODES.items()}
 @dataclass(frozen=True)
 class Target:
     chip: str = "bm1688"  # it simulates fastest
-    precision: Precision = "fp32"
+    precision: str = "f32"
+    """As Sophgo spells it, and as bridges compare it. It may be given in either spelling."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "precision", _BY_MODE.get(self.precision, self.precision))
         if self.chip not in PRECISIONS:
             raise DeviceError(f"Unknown chip {self.chip!r}. The chips are {', '.join(PRECISIONS)}.")
-        if self.precision not in (known := PRECISIONS[self.chip]):
-            raise DeviceError(f"{self.chip} has no precision {self.precision!r}. It has {', '.join(known)}.")
+        modes = {str(precision): MODES[precision].lower() for precision in PRECISIONS[self.chip]}
+        if self.precision not in (*modes, *modes.values()):
+            raise DeviceError(f"{self.chip} has no precision {self.precision!r}. It has {', '.join(modes)}.")
+        object.__setattr__(self, "precision", modes.get(self.precision, self.precision))
+
+    @property
+    def computes_in(self) -> Precision:
+        return _BY_MODE[self.precision]
 
     @property
     def bits(self) -> int:
-        return 8 * BYTES[self.precision]
+        return 8 * BYTES[self.computes_in]
 
     def __str__(self) -> str:
-        return f"{self.chip.upper()} {self.precision}"
+        return f"{self.chip.upper()} {self.computes_in}"
