@@ -1,15 +1,19 @@
 """Large files that are mapped instead of read, so that their bytes take memory only while they are used."""
 
 import contextlib
+import ctypes
 import mmap
 import shutil
+import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from partita.support.files import cache_folder
 
 SMALLEST_MAPPED_BYTES = 64 << 20
+_RELEASE_EVERY_S = 0.01
 
 
 class MappedFile(mmap.mmap):
@@ -44,7 +48,30 @@ def mapping_of(array: object) -> MappedFile | None:
 
 @contextlib.contextmanager
 def reading(arrays: Iterable[object]) -> Iterator[None]:
-    """For a block that copies from arrays which may be mapped."""
-    yield
-    for mapped in {id(mapped): mapped for array in arrays if (mapped := mapping_of(array))}.values():
-        mapped.release_pages()
+    """For a block that copies from arrays which may be mapped. Their pages are given back as it goes."""
+    files = {id(mapped): mapped for array in arrays if (mapped := mapping_of(array))}.values()
+    if not files:
+        yield
+        return
+    done = threading.Event()
+
+    def release() -> None:
+        is_last = False
+        while not is_last:
+            is_last = done.wait(_RELEASE_EVERY_S)
+            for mapped in files:
+                mapped.release_pages()
+
+    (releasing := threading.Thread(target=release, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        releasing.join()
+        trim_heap()
+
+
+def trim_heap() -> None:
+    """Give freed memory back to the system. glibc otherwise keeps it, if a block in use lies above it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
