@@ -2,7 +2,9 @@
 
 python -m benchmarks.planner_quality
 
-Launches cost nothing here, since counting segments is beyond a linear program of this size.
+Launches cost nothing here, since counting segments is beyond a linear program of this size. For the same
+reason the solver pays for a value's transfer once, and the planner for each segment that reads it. So the
+solver's figure is a lower bound, and the gap is at most what is printed.
 """
 
 import statistics
@@ -55,7 +57,7 @@ def main() -> None:
         if (best_s := solved_period_s(graph, devices)) is not None:
             gaps.append(1 / partita.partition(graph, devices).predicted_fps / best_s - 1)
     print(f"The solver finished {len(gaps)} of {GRAPHS} graphs.")
-    print(f"Above its optimum: mean {statistics.mean(gaps):.2%} (target: at most 3%), worst {max(gaps):.2%}")
+    print(f"Above its bound: mean {statistics.mean(gaps):.2%} (target: at most 3%), worst {max(gaps):.2%}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from partita.graph.evaluate import Session
 from partita.graph.export import with_shapes_hidden
 from partita.graph.ir import Array, Dimension, Graph, Node, Value, bodies, format_shape
 from partita.graph.limits import check_size
+from partita.graph.operands import resize_scales
 from partita.support.errors import ModelError, brief
 
 # Constants that decide a shape (axes, sizes, pads) are short. Weights need not be copied for inference.
@@ -117,14 +118,12 @@ def _mended(graph: Graph, node: Node, results: list[Value]) -> list[Value]:
 
 def _scaled(graph: Graph, node: Node, shape: tuple[Dimension, ...]) -> tuple[Dimension, ...] | None:
     """onnxruntime multiplies by scales in float32. ONNX does not, and so makes 10 times 0.7 come to 6."""
-    name = node.input(2 if node.op == "Resize" and graph.opset > 10 else 1)
-    scales = np.asarray(node.attrs.get("scales", graph.constants.get(name, ())), np.float32)
-    axes, sizes = node.attrs.get("axes", range(len(shape))), list(shape)
-    if scales.shape != (len(axes),) or not all(0 < scale < 1e6 for scale in scales):
+    scales, sizes = resize_scales(graph, node, len(shape)), list(shape)
+    if not scales or not all(0 < scale < 1e6 for scale in scales.values()):
         return None
-    for axis, scale in zip(axes, scales, strict=True):
+    for axis, scale in scales.items():
         if isinstance(size := sizes[axis], int):
-            sizes[axis] = int(scale * np.float32(size))
+            sizes[axis] = int(np.float32(scale) * np.float32(size))
         elif scale != 1:
             sizes[axis] = None
     return tuple(sizes)

@@ -85,3 +85,11 @@ def is_on_images(graph: Graph, node: Node) -> bool:
     """Whether all that it computes with and gives is 4-D float32, of a fixed shape that is not empty."""
     values = [graph.values[name] for name in (*graph.variables(node), *node.writes)]
     return all(v.is_float32 and v.is_static and len(v.dims) == 4 and v.size for v in values)
+
+
+def resize_scales(graph: Graph, node: Node, rank: int) -> dict[int, float]:
+    """By axis, the constant scales that a Resize or Upsample is given. None are if it is given sizes."""
+    name = node.input(2 if node.op == "Resize" and graph.opset > 10 else 1)
+    scales = np.asarray(node.attrs.get("scales", graph.constants.get(name, ())), np.float32)
+    axes = node.attrs.get("axes", range(rank))
+    return dict(zip(axes, scales.tolist(), strict=True)) if scales.shape == (len(axes),) else {}

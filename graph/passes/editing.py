@@ -19,9 +19,9 @@ class Edit:
     """Make nodes with `op`, and then have them `stand_for` an old one. What nothing reads any more goes."""
 
     def __init__(self, graph: Graph) -> None:
-        self.values, self._constants = dict(graph.values), dict(graph.constants)
+        self.values, self.constants = dict(graph.values), dict(graph.constants)
         self._graph = graph
-        self._inference = Inference(replace(graph, values=self.values, constants=self._constants))
+        self._inference = Inference(replace(graph, values=self.values, constants=self.constants))
         self._taken = {*graph.values, *(node.name for node in graph.nodes)}
         self._made: list[Node] = []
         self._places: dict[Node, list[Node]] = {}
@@ -37,7 +37,7 @@ class Edit:
 
     def like(self, node: Node, /, *inputs: str | Array, **changed: Any) -> str:
         """The same op on other inputs, with the same attributes but for those that are `changed`."""
-        names = tuple(x if isinstance(x, str) else self._constant(x) for x in inputs)
+        names = tuple(x if isinstance(x, str) else self.constant(x) for x in inputs)
         attributes = (
             *(item for item in node.attributes if item.name not in changed),
             *(onnx.helper.make_attribute(*item) for item in changed.items()),
@@ -62,22 +62,28 @@ class Edit:
         *others, last = self._made
         self._places[node], self._made = [*others, replace(last, outputs=node.outputs)], []
 
+    def put(self, old: Node, *new: Node) -> None:
+        """Have ready-made nodes, or none, take an old one's place."""
+        self._places[old] = list(new)
+
+    def now(self, old: Node) -> list[Node]:
+        """What stands in a node's place so far."""
+        return self._places.get(old, [old])
+
     def done(self) -> Graph:
         """The graph itself if nothing was changed."""
         if not self._places:
             return self._graph
-        nodes = tuple(new for node in self._graph.nodes for new in self._places.get(node, [node]))
+        nodes = tuple(new for node in self._graph.nodes for new in self.now(node))
         return remove_dead_nodes(
-            replace(self._graph, nodes=nodes, values=self.values, constants=self._constants)
+            replace(self._graph, nodes=nodes, values=self.values, constants=self.constants)
         )
 
     def _name(self) -> str:
         return unique_name(self._origin + PART, self._taken)
 
-    def _constant(self, data: Array) -> str:
+    def constant(self, data: Array) -> str:
         name = self._name()
-        self._constants[name] = np.asarray(
-            data, np.float32 if data.dtype.kind == "f" else np.int64, order="C"
-        )
-        self.values[name] = Value.of(name, self._constants[name])
+        self.constants[name] = np.asarray(data, np.float32 if data.dtype.kind == "f" else np.int64, order="C")
+        self.values[name] = Value.of(name, self.constants[name])
         return name

@@ -9,15 +9,16 @@ A run of such nodes goes:
 So a model's own input normalisation goes into its first convolution too. Shared weights are never changed.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
-from partita.graph.ir import Array, Graph, Node, Value, unique_name
+from partita.graph.ir import Array, Graph, Node
 from partita.graph.operands import is_image_convolution
+from partita.graph.passes.editing import Edit
 from partita.graph.passes.layers import scales_from
-from partita.graph.passes.remove_dead_nodes import remove_dead_nodes
 from partita.graph.windows import window_of
 
 _NO_EPSILON = (onnx.helper.make_attribute("epsilon", 0.0),)
@@ -25,23 +26,26 @@ _NORM_SINCE = 9  # the opset
 
 
 def fold_scales(graph: Graph) -> Graph:
-    constants, values, taken = dict(graph.constants), dict(graph.values), set(graph.values)
-    new: dict[Node, Node | None] = {}
+    edit = Edit(graph)
 
     def stored(node: Node, *arrays: Array) -> list[str]:
-        names = [unique_name(f"{node.name} folded", taken) for _ in arrays]
-        for name, array in zip(names, arrays, strict=True):
-            constants[name] = array.astype(np.float32)
-            values[name] = Value.of(name, constants[name])
-        return names
+        edit.begin(node)
+        return [edit.constant(array) for array in arrays]
 
     def operands(conv: Node) -> tuple[Node, Array, Array]:
-        conv = new.get(conv) or conv
-        weights = constants[conv.inputs[1]].astype(np.float64)
-        return conv, weights, constants.get(conv.input(2), np.zeros(len(weights)))
+        [conv] = edit.now(conv)
+        weights = edit.constants[conv.inputs[1]].astype(np.float64)
+        return conv, weights, edit.constants.get(conv.input(2), np.zeros(len(weights)))
+
+    def fold(run: Sequence[Node], old: Node, new: Node) -> None:
+        for node in run:
+            edit.put(node)
+        edit.put(old, new)
 
     for first in graph.nodes:
-        run, scale, shift = ([], np.ones(1), np.zeros(1)) if first in new else scales_from(graph, first)
+        if edit.now(first) != [first]:
+            continue
+        run, scale, shift = scales_from(graph, first)
         if not run:
             continue
         [source] = graph.variables(first)
@@ -51,8 +55,7 @@ def fold_scales(graph: Graph) -> Graph:
                 continue  # every runtime folds that itself
             conv, weights, bias = operands(before)
             folded = stored(conv, weights * scale.reshape(-1, 1, 1, 1), bias * scale + shift)
-            new[before] = replace(conv, inputs=(conv.inputs[0], *folded), outputs=run[-1].outputs)
-            new.update(dict.fromkeys(run))
+            fold(run, before, replace(conv, inputs=(conv.inputs[0], *folded), outputs=run[-1].outputs))
         elif (
             after
             and is_image_convolution(graph, after)
@@ -65,13 +68,8 @@ def fold_scales(graph: Graph) -> Graph:
                 for x in (scale, shift)
             )
             folded = stored(conv, weights * scales, bias + (weights * shifts).sum(axis=(1, 2, 3)))
-            new[after] = replace(conv, inputs=(source, *folded))
-            new.update(dict.fromkeys(run))
+            fold(run, after, replace(conv, inputs=(source, *folded)))
         elif len(run) > 1 and graph.opset >= _NORM_SINCE:
             inputs = source, *stored(first, scale, shift, np.zeros_like(scale), np.ones_like(scale))
-            new.update(dict.fromkeys(run))
-            new[first] = Node(first.name, "BatchNormalization", inputs, run[-1].outputs, _NO_EPSILON)
-    if not new:
-        return graph
-    nodes = tuple(filter(None, (new.get(node, node) for node in graph.nodes)))
-    return remove_dead_nodes(replace(graph, nodes=nodes, values=values, constants=constants))
+            fold(run, first, Node(first.name, "BatchNormalization", inputs, run[-1].outputs, _NO_EPSILON))
+    return edit.done()

@@ -12,6 +12,7 @@ from partita.devices.bm.bridges.registry import constant, register_bridge
 from partita.devices.bm.bridges.shapes import permute, take
 from partita.devices.bm.subgraph import Operand, Subgraph
 from partita.graph.ir import Array, Node
+from partita.graph.operands import resize_scales
 from partita.graph.partition.device import Refusal
 
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -67,9 +68,8 @@ def _scales(net: Subgraph, node: Node) -> list[float]:
     scales = [
         new / size for size, new in zip(net.dims(node.inputs[0]), net.dims(node.outputs[0]), strict=True)
     ]
-    array = constant(net, node, 1 if net.graph.opset < 11 else 2)
-    given = node.attrs.get("scales", ()) if array is None else array.tolist()
-    for axis, scale in zip(node.attrs.get("axes", range(len(scales))), given, strict=False):
+    constant(net, node, 1 if net.graph.opset < 11 else 2)  # which refuses scales that are computed
+    for axis, scale in resize_scales(net.graph, node, len(scales)).items():
         scales[axis] = scale
     return scales
 
