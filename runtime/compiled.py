@@ -97,7 +97,8 @@ class CompiledPlan:
     def unload(self, device: str) -> None:
         """Close one device's executables, which `build` would make afresh."""
         for key, build in list(self._builds.items()):
-            if build.lease.device.name == device and self._builds.pop(key, None):
+            if build.lease.device.name == device:
+                del self._builds[key]
                 build.inlet.post(partial(_close, build))
 
     def _compile(self, stage: Stage, device: Device) -> Executable:

@@ -43,6 +43,8 @@ class Statistics:
     """The 50th, 95th and 99th percentiles of the latest batches' times in the pipeline, waiting included."""
     busy: Mapping[str, float]
     """The share of the elapsed time that each device spent in dispatch, averaged over its lanes."""
+    start_s: float = 0.0
+    """When the first batch started, by `time.perf_counter`."""
 
     @property
     def fps(self) -> float:
@@ -91,4 +93,5 @@ class Recorder:
         with self._lock:
             elapsed_s = max(0.0, self._last_s - self._first_s)
             busy = {name: x / lanes.get(name, 1) / (elapsed_s or 1.0) for name, x in self._busy_s.items()}
-            return Statistics(self._batches, elapsed_s, percentiles(self._latencies_s), busy)
+            start_s = min(self._first_s, self._last_s)
+            return Statistics(self._batches, elapsed_s, percentiles(self._latencies_s), busy, start_s)
