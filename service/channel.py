@@ -95,20 +95,21 @@ class Channel:
         self._waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
 
     def deliver(self, result: Result) -> None:
-        """Nothing is drawn here, and a camera waits for no output."""
+        """Nothing is drawn here, and no output is waited for."""
         is_read_again = self.newest is not None and self.newest.result.stream != result.stream
         self._tallied = result.record, self._totals() if is_read_again else self._tallied[1]
         rendering = self.newest = Rendering(result)
         self.serial, self.age_sum_s, self.is_heard = self.serial + 1, self.age_sum_s + result.age_s, True
         self._recent.append((time.monotonic(), result.age_s))
         for output in self.outputs.values():
-            if "utc" not in result.record:  # a file can wait
-                output.outlet.wait_for_room()
-            output.outlet.put(rendering)
+            output.outlet.put(rendering, may_drop="utc" in result.record)  # a file's reader waits instead
         for watcher in self.frame_watchers.copy():
             watcher.offer(rendering)
         for listener in self.record_watchers.copy():
             listener.offer(result.record)
+
+    def is_behind(self) -> bool:
+        return any(output.outlet.is_full for output in self.outputs.values())
 
     def recent(self) -> tuple[float, list[float]]:
         """Frames/s over the last few seconds, and those frames' ages."""

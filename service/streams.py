@@ -188,6 +188,8 @@ class Streams:
     def _enrol(self, channel: Channel, stream: int) -> None:
         channel.stream, channel.has_failed, channel.is_heard = stream, False, False
         self._by_name[channel.name] = self._by_number[stream] = channel
+        if reader := self.run.readers.get(stream):
+            reader.is_held = channel.is_behind
 
     def _open_outputs(self, channel: Channel, stream: int, *, is_sole: bool) -> None:
         name, fps, sinks = channel.name, self.run.job.rates[stream], dict[str, Resuming]()

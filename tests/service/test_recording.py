@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import signal
+import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -45,6 +46,22 @@ def test_files_have_the_set_length_and_together_hold_every_frame(tmp_path):
     assert [video[0][0] for video in videos] == [0, 0, 0]
     assert [record["frame"] for part in records for record in part] == list(range(60))
     assert [rgb.mean() for video in videos for _, rgb in video] == pytest.approx(range(20, 140, 2), abs=3)
+
+
+def test_a_file_waits_for_its_stalled_recording_and_holds_up_no_camera(tmp_path, monkeypatch):
+    may_write, encode = threading.Event(), Encoder.write
+    monkeypatch.setattr(Encoder, "write", lambda *given: may_write.wait() and encode(*given))
+    clip = write_clip(tmp_path / "a.mp4", grey_ramp(100))
+    with HttpCamera() as camera, serving(inputs=[clip], archive=Archive(tmp_path)) as client:
+        try:
+            client.when("stream0", lambda x: x["counts"]["delivered"] > 20)
+            client.add("a", camera.url)
+            client.delivers("a", 10)
+            assert client.streams()["stream0"]["counts"]["read"] < 100
+        finally:
+            may_write.set()
+        client.when("stream0", lambda x: x["state"] == "ended")
+        assert client.delete("/api/streams/stream0").json()["outputs"]["mp4"]["written"] == 100
 
 
 def test_only_the_archives_own_oldest_files_are_deleted(tmp_path):

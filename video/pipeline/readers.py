@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TypeAlias
 
 import anyio
@@ -23,6 +23,7 @@ Position: TypeAlias = tuple[int, float] | None
 """The index and time of a stream's last frame that has been delivered, if one has."""
 
 _MOST_OPEN_FILES = 16  # further files wait for one of these to end
+_HELD_S = 0.01
 
 
 class FileTurns:
@@ -62,6 +63,8 @@ class Reader:
         """While it is open."""
         self.live = source.live if isinstance(source, Video) else not self._is_file
         self.problems: list[str] = []
+        self.is_held: Callable[[], bool] = lambda: False
+        """While it says so, an input that is not live waits, and the other streams go on."""
         self._count = self._unreadable = 0
         self._index, self._is_wanted = -1, True
 
@@ -112,6 +115,8 @@ class Reader:
             if position is not None and isinstance(self.video, Camera):
                 self.video.go_on_after(*position)
         while (video := self.video) and self._is_wanted and not self._ledger.closed and self._count < most:
+            if not video.live and self.is_held():
+                return Pause(_HELD_S)
             start_s, frame = time.perf_counter(), video.advance()
             self.problems, self.live = video.problems, video.live
             for _ in range(video.unreadable - self._unreadable):

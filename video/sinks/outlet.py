@@ -36,10 +36,15 @@ class Outlet:
         with self._changed:
             self._changed.wait_for(self._has_room)
 
-    def put(self, rendering: Rendering) -> None:
-        """It never waits. Without room, the result is dropped and counted."""
+    @property
+    def is_full(self) -> bool:
         with self._changed:
-            if self._keep is None and self._has_room():
+            return not self._has_room()
+
+    def put(self, rendering: Rendering, *, may_drop: bool = True) -> None:
+        """It never waits. Without room, a result that it `may_drop` is dropped and counted."""
+        with self._changed:
+            if self._keep is None and (self._has_room() or not may_drop):
                 self._waiting.append(rendering)
                 self._changed.notify_all()
             else:
