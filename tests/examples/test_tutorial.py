@@ -53,10 +53,10 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     assert 3.8 < seat["inside"][0]["dwell_s"] < 4
 
     with serve_command(*serve[1:], cwd=tmp_path) as (process, client):
-        client.when("car", lambda stream: stream["state"] == "ended")
+        client.when("stream0", lambda stream: stream["state"] == "ended")
         stream, metrics = (client.get(path).raise_for_status() for path in paths)
         assert stream.json()["counts"]["delivered"] == FRAMES
-        assert 'partita_zone_entries_total{step="seat",stream="car"} 1' in metrics.text
+        assert 'partita_zone_entries_total{step="seat",stream="stream0"} 1' in metrics.text
         process.send_signal(signal.SIGINT)
-        process.wait()
-    assert {path.suffix for path in (tmp_path / "recordings/car").iterdir()} == {".mp4", ".jsonl"}
+        assert process.wait() == 0
+    assert {path.suffix for path in (tmp_path / "recordings/stream0").iterdir()} == {".mp4", ".jsonl"}
