@@ -24,7 +24,8 @@ def bench(
     if is_pipeline(options):
         if not (job := sampled_job(options, source)).sources:
             raise typer.BadParameter("A pipeline's work depends on what it sees. Give an input.")
-        name, timings = options.model.stem, timing.bench_pipeline(job, plan_job(options, job), seconds)
+        plans = plan_job(options, job, is_shown=True)
+        name, timings = options.model.stem, timing.bench_pipeline(job, plans, seconds)
     elif source is None:
         plan = options.partition(options.load())
         name, timings = plan.graph.name, timing.bench(plan, timing.made_up_batches(plan.graph), seconds)

@@ -57,7 +57,7 @@ def run(
     places = destinations(out or [STDOUT], len(job.sources), protected=[*options.files, *job.files])
     with run_record(report, trace, [*options.files, *job.files]) as record:
         if ray is None:
-            plans = plan_job(options, job)
+            plans = plan_job(options, job, is_shown=report is not None)
             results: Results = LocalRun.of(job, plans, record.add if report or trace else None)
         else:
             from partita.video.cluster.driver import ClusterRun
@@ -72,7 +72,9 @@ def run(
             )
         summary = run_with_progress(results, places)
         if isinstance(results, LocalRun):
-            last = Plans({step: engine.plan for step, engine in results.engines.items()}, plans.rates)
+            # A plan for any shape has no figures, so the one for the usual shape stands for it.
+            fixed = {step: x.plan for step, x in results.engines.items() if x.plan.graph.input_shapes}
+            last = Plans({**plans.by_step, **fixed}, plans.rates)
             record.finish(planned(last, job), summary.fps, job.flow.batch)
     if files := [*summary.files, *filter(None, (report, trace))]:
         say(f"Wrote {', '.join(map(str, files))}")

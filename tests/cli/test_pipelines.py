@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import onnx
@@ -11,6 +12,7 @@ from tests.support import pipelines
 from tests.support.clips import read_clip, write_clip
 from tests.support.cluster import two_nodes
 from tests.support.command import partita_command
+from tests.support.downloads import fetch
 from tests.support.pipelines import moving_square, pooled
 
 SITE = """
@@ -65,6 +67,18 @@ def test_a_saved_plan_runs_the_files_own_streams(site, tmp_path):
 def test_bench_times_the_whole_pipeline(site):
     run = partita_command("bench", site, "--seconds", 0)
     assert all(words in run.stdout for words in ("serial", "pipelined", "crops and records")), run.stderr
+
+
+def test_the_report_of_lines_of_several_widths_has_its_figures(site, tmp_path):
+    shutil.copy(fetch("ch_PP-OCRv4_rec_infer.onnx"), tmp_path / "rec.onnx")
+    lines = "{'detections': [{'box': [0, 0, width, 8]} for width in (16, 64, 96)]}"
+    (tmp_path / "lines.py").write_text(f"def find(frame, record): return {lines}")
+    steps = "[steps.lines]\ncall = 'lines:find'\n[steps.read]\nmodel = 'rec.onnx'\ntask = 'ctc'\non = 'lines'"
+    (file := tmp_path / "read.toml").write_text(steps)
+    report = tmp_path / "report.html"
+    run = partita_command("run", file, site.with_name("clip.mp4"), "--frames", 2, "--report", report)
+    assert run.returncode == 0, run.stderr
+    assert set(re.findall(r'"provisional": ?(\w+)', report.read_text("utf-8"))) == {"false"}
 
 
 def test_a_models_flag_points_to_the_file(site):

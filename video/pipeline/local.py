@@ -114,8 +114,11 @@ class LocalRun(Results):
     @property
     def busy(self) -> dict[str, float]:
         """The share of the time that each device spent on all the models, averaged over its lanes."""
-        statistics = [engine.statistics for engine in self.engines.values()]
-        elapsed_s, shares = max(x.elapsed_s for x in statistics) or 1.0, defaultdict[str, float](float)
+        statistics = [x for engine in self.engines.values() if (x := engine.statistics).elapsed_s]
+        if not statistics:
+            return {}
+        elapsed_s = max(x.start_s + x.elapsed_s for x in statistics) - min(x.start_s for x in statistics)
+        shares = defaultdict[str, float](float)
         for each in statistics:
             for device, share in each.busy.items():
                 shares[device] += share * each.elapsed_s / elapsed_s

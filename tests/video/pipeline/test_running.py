@@ -198,6 +198,16 @@ def test_a_plan_that_is_shown_has_measured_rates_on_one_device_too(tmp_path):
     assert plan_steps(job, [PacedDevice("a")], is_shown=True).rates == {"find": 1, "level": 9}
 
 
+def test_busy_is_a_share_of_the_time_from_the_first_steps_work_to_the_lasts():
+    spans, pipeline = [], Pipeline({"find": finder(), "level": measurer()})
+    with stream(pipeline, [[WHITE]], devices=[PacedDevice("paced")], trace=spans.append) as results:
+        list(results)
+    worked = [x for x in spans if x.phase not in ("decode", "preprocess", "postprocess")]
+    busy_s = sum(x.end_s - x.start_s for x in worked if x.phase == "dispatch")
+    elapsed_s = max(x.end_s for x in worked) - min(x.start_s for x in worked)
+    assert results.busy == {"paced": pytest.approx(busy_s / elapsed_s, rel=1e-3)}
+
+
 def test_write_takes_a_generator_of_results(tmp_path):
     clip = write_clip(tmp_path / "clip.mp4", moving_square(6))
     pipeline = Pipeline({"find": finder()}, devices=[PacedDevice("paced")])
