@@ -1,5 +1,6 @@
 """A run's progress and its closing figures."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -17,6 +18,12 @@ _FRAMES_A_LINE = 500  # when the total is unknown
 _PROBLEMS_SHOWN = 20
 
 
+class _Progress(Progress):
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):  # the terminal has hung up
+            super().stop()
+
+
 def run_with_progress(
     results: Results, places: Sequence[Destination], on_result: Callable[[Result], object] = lambda _: None
 ) -> Summary:
@@ -29,7 +36,7 @@ def run_with_progress(
         model, pictures = job.models[name], "Frames" if step.on is None else "Crops"
         going_in = f" {pictures} go in as {model.preprocess}." if job.has_pictures else ""
         say(f"{f'{name}: task' if name else 'Task'} {model.task.name}.{going_in}")
-    with Progress(
+    with _Progress(
         TextColumn("{task.description}"),
         BarColumn(),
         MofNCompleteColumn(),
@@ -49,7 +56,8 @@ def run_with_progress(
 
         summary = write_results(results, places, advance)
     _print_figures(summary, results)
-    _print_counts(results)
+    with contextlib.suppress(OSError):
+        _print_counts(results)
     if summary.interrupted:
         say("Interrupted. The outputs hold the frames so far.", "yellow")
     return summary
