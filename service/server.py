@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import logging
 import math
 import socket
@@ -24,6 +23,7 @@ from partita.service.status import Status
 from partita.service.streams import Keeping, Streams
 from partita.service.watching import Audience
 from partita.support.errors import PartitaError
+from partita.support.mapping import trim_heap
 from partita.video.pipeline.local import LocalRun
 from partita.video.sinks.interrupts import Interrupts
 from partita.viewer.planned import Planned
@@ -183,11 +183,10 @@ class _Connection(H11Protocol):
 
 
 async def _give_back_memory(lane: Lane) -> None:
-    """glibc keeps what ended threads and codecs have freed, so the process would grow as cameras change."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        while True:
-            await anyio.sleep(_TRIMMING_S)
-            await result_of(lane.call(partial(trim, 0)))
+    """Ended threads and codecs leave freed memory behind, so the process would grow as cameras change."""
+    while True:
+        await anyio.sleep(_TRIMMING_S)
+        await result_of(lane.call(trim_heap))
 
 
 async def _prune(archive: Archive) -> None:

@@ -62,8 +62,8 @@ def test_a_blurred_plate_does_not_show_its_text_and_goes_with_its_car():
 def test_lines_zones_and_their_counts_are_drawn():
     overlays = Overlays({"gate": [[160, 0], [160, 200]]}, {"bay": [[10, 100], [90, 100], [90, 190]]}, (), [])
     one, two = (picture(overlays, {"gate": {"in": n, "out": 0}, "bay": {"count": 1}}) for n in (1, 2))
-    assert (one[40:, 160] == 255).all()
-    assert (one[130:190, 90] == 255).all()
+    assert (one[40:, 160] == (255, 64, 224)).all()
+    assert (one[130:190, 90] == (255, 64, 224)).all()
     assert not np.array_equal(one[:20], two[:20])
 
 

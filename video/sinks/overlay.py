@@ -25,7 +25,7 @@ _BLUR_CELLS = 4  # along a box's longer side: too few to recognise a face or rea
 # How far a blur reaches past its box, in shares of the box's size:
 _MARGIN, _MARGIN_A_SKIP, _MOST_MARGIN = 0.1, 0.15, 1.5
 _HOLD_S = 1.0
-_WHITE = (255, 255, 255)
+_MARKING = (255, 64, 224)  # for lines and zones: few scenes have this colour, light or dark
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def picture_of(result: Drawable) -> Array:
         if len(points) > 1:
             draw_lines(picture, points, COLOURS[track % len(COLOURS)])
     for corners in overlay.zones.values():
-        draw_lines(picture, corners, _WHITE, closed=True)
+        draw_lines(picture, corners, _MARKING, closed=True)
     for points in overlay.lines.values():
         _draw_line(picture, points)
     for step, fields in overlay.fields.items():
@@ -141,17 +141,17 @@ def picture_of(result: Drawable) -> Array:
         totals = overlay.fields.get(step, {})
         counts = [f"{key} {totals[key]}" for key in ("in", "out", "count") if key in totals]
         x, y = min(points, key=lambda point: (point[1], point[0]))
-        draw_caption(picture, "  ".join([step, *counts]), x, y, _WHITE)
+        draw_caption(picture, "  ".join([step, *counts]), x, y, _MARKING)
     return picture
 
 
 def _draw_line(picture: Array, points: Points) -> None:
     """With an arrowhead that points in."""
-    draw_lines(picture, points, _WHITE)
+    draw_lines(picture, points, _MARKING)
     start, end = np.array(points, float)
     middle, along = (start + end) / 2, (end - start) / math.dist(start, end) * max(6, len(picture) / 50)
     head = np.array([middle - along, middle + np.array([along[1], -along[0]]) * 1.5, middle + along])
-    draw_lines(picture, head.tolist(), _WHITE)
+    draw_lines(picture, head.tolist(), _MARKING)
 
 
 def _draw_step(picture: Array, fields: Record, hidden: Collection[str]) -> None:
