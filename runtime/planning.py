@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import get_args
@@ -21,9 +21,10 @@ from partita.graph.passes.bind_shapes import bind_shapes
 from partita.graph.quantisation.calibration import Precision
 from partita.graph.quantisation.lifting import lift
 from partita.runtime.accuracy.budget import hold_budget
+from partita.runtime.accuracy.constant import report_constant
 from partita.runtime.accuracy.precisions import best_calibration, fastest_within
 from partita.runtime.accuracy.probing import fitted_samples
-from partita.runtime.accuracy.samples import study
+from partita.runtime.accuracy.samples import all_kept, study
 from partita.support.collector import collector_paused
 from partita.support.cores import usable_cores
 from partita.support.errors import DeviceError, ModelError, PlanError, listing, suggestion
@@ -108,8 +109,10 @@ def partition(
     elif samples is None or min_cosine is None:
         plan = tuned_plan(request, request.graph)
     else:
-        graph, batches = fitted_samples(request.graph, samples)
-        plan = hold_budget(tuned_plan(request, graph), batches, float(min_cosine))
+        kept = all_kept(*fitted_samples(request.graph, samples))
+        constant = [sample.constant for sample in kept.seen]
+        report_constant(kept.graph, constant, kept.constant, kept.count, needs_proof=False)
+        plan = hold_budget(tuned_plan(request, kept.graph), kept, float(min_cosine))
     if plan.overrun:
         way_out = "lower the accuracy budget" if plan.budget and plan.budget.moved else "add a faster device"
         raise PlanError(f"{plan.overrun}. Raise the bound, or {way_out}.")
@@ -130,7 +133,7 @@ def lifted(request: Request) -> Request:
             for d in request.all_devices
         },
         calibration=found.calibration,
-        is_lifted=True,
+        as_given=request.graph,
     )
 
 
@@ -166,9 +169,20 @@ def _plan_in(
             calibration = best_calibration(forced, samples) if needs_ranges else request.calibration
             plan = tuned_plan(replace(forced, calibration=calibration), samples.graph)
     if precision and precision not in plan.precisions.values() and plan.graph.input_shapes:
-        having = f"{listing(device.name for device in able)} has it" if able else "no listed device has it"
-        _log.warning("No node of the plan is in %s: %s.", precision, having)
+        _log.warning("No node of the plan is in %s: %s.", precision, _why_unused(plan, able))
     return plan
+
+
+def _why_unused(plan: Plan, able: Sequence[Device]) -> str:
+    """`able` are the devices that have the precision."""
+    if not able:
+        return "no listed device has it"
+    if plan.budget and plan.budget.widened:
+        return "no layer holds the budget in it"
+    names = listing(device.name for device in able)
+    if all(device.name not in plan.devices for device in able):
+        return f"only {names} has it, and no node is placed there"
+    return f"on {names}, the nodes lack that form or their values are not finite on the samples"
 
 
 def open_request(

@@ -225,6 +225,9 @@ class ModelOptions:
         }
         if flags := [flag for flag, differs in unused.items() if differs]:
             say(f"A saved plan is run as it is, so this has no effect: {', '.join(flags)}.", "yellow")
+        if unused["--devices"]:
+            names = ", ".join(device.name for device in request.devices)
+            say(f"It runs on {names}. Only the same chip can take a device's place.", "yellow")
         return plan
 
 

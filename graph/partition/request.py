@@ -56,8 +56,12 @@ class Request:
     precisions: Mapping[str, Mapping[str, Precision]] = field(default_factory=dict)
     """What each node is to be computed in if it goes to a device: by device name, then node name."""
     calibration: Calibration = UNCALIBRATED
-    is_lifted: bool = False
-    """Whether `graph` is the float form of a model that came quantised or in fp16."""
+    as_given: Graph | None = None
+    """The model, if it came quantised or in fp16 and `graph` is its float form."""
+
+    @property
+    def is_lifted(self) -> bool:
+        return self.as_given is not None
 
     @property
     def all_devices(self) -> tuple[Device, ...]:

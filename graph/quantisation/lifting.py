@@ -4,6 +4,7 @@ What the model said of precision is kept beside the graph. So a QDQ pattern cann
 operator, and a device that has int8 uses the model's own scales.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,8 @@ _DOMAINS = ("", "com.microsoft")
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "HardSigmoid", "Softmax", "Abs", "Exp")
 _KEEPING_RANGE = ("MaxPool", "Resize", "Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity")
 _KEEPING_SIGN = (*_KEEPING_RANGE, "AveragePool", "GlobalAveragePool", "Add", "Mul", "Concat")
+_BOUNDED = (*_KEEPING_RANGE, "Concat", "Clip", "Sigmoid", "HardSigmoid", "Softmax", "Tanh")
+_WIDEST_CLIP, _CLIP_STEP = 12, 0.25  # people choose small, round bounds
 _CLIP_INPUTS_SINCE = 11  # the opset
 
 
@@ -148,6 +151,15 @@ def _span(quantiser: Quantiser) -> tuple[float, float]:
     return (limits.min - zero) * float(quantiser.scale), (limits.max - zero) * float(quantiser.scale)
 
 
+def _hidden_clip(low: float, high: float) -> tuple[float, float] | None:
+    """The bounds of a Clip that was left to a quantiser with this span, as its round width tells."""
+    if low == 0 and abs(high - 6) < 0.01:
+        return 0.0, 6.0
+    steps = (high - low) / _CLIP_STEP
+    is_chosen = high - low <= _WIDEST_CLIP and math.isclose(steps, round(steps), rel_tol=1e-6)
+    return (low, high) if is_chosen else None
+
+
 def _floats(quantiser: Quantiser, integers: Array) -> Array:
     shape = [1] * integers.ndim
     if quantiser.axis is not None:
@@ -210,16 +222,19 @@ class _Dequantiser:
         node = Node(reader.name, "Identity", (source if first == target else first,), (target,))
         others = (self._of_pair(other) for other in graph.consumers[source])
         is_only_use = source not in graph.outputs and all(x and _span(x) == (low, high) for x in others)
-        if first == target and low == 0 and source in graph.producers and source not in self._unsigned:
-            node = self._relu6(node) if abs(high - 6) < 0.01 else replace(node, op="Relu")
+        producer = graph.producers.get(source) if first == target else None
+        if producer and producer.op not in _BOUNDED and (bounds := _hidden_clip(low, high)):
+            node = self._clip(node, *bounds)
+        elif producer and low == 0 and source not in self._unsigned:
+            node = replace(node, op="Relu")
         elif first != target or (is_only_use and source not in self._own):
             self._idle.append(node)
         self._unsigned.update([target] if low == 0 else [])
         self._own[target] = quantiser
         self._nodes.append(node)
 
-    def _relu6(self, node: Node) -> Node:
-        bounds = {"min": 0.0, "max": 6.0}
+    def _clip(self, node: Node, low: float, high: float) -> Node:
+        bounds = {"min": low, "max": high}
         if self._graph.opset < _CLIP_INPUTS_SINCE:
             return replace(
                 node, op="Clip", attributes=tuple(onnx.helper.make_attribute(*x) for x in bounds.items())

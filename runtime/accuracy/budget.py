@@ -13,10 +13,9 @@ from dataclasses import dataclass, replace
 from partita.devices.cpu.device import CpuDevice
 from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.planner import best_plan, make_plan, score
-from partita.runtime.accuracy.check import output_errors, worst
-from partita.runtime.accuracy.constant import constant_outputs, require_proof
-from partita.runtime.accuracy.probing import reference
+from partita.runtime.accuracy.samples import Samples
 from partita.runtime.accuracy.sensitivity import harms
+from partita.runtime.accuracy.trials import Trial, tried
 from partita.runtime.batches import Arrays
 from partita.support.errors import PlanError, listing
 
@@ -33,49 +32,23 @@ class _Move:
     cost_s: float
 
 
-@dataclass(frozen=True)
-class _Trial:
-    plan: Plan
-    cosines: Sequence[float]
-    """By sample: that of its worst output."""
-
-    @property
-    def cosine(self) -> float:
-        return min(self.cosines)
-
-
-def hold_budget(plan: Plan, samples: Sequence[Arrays], min_cosine: float) -> Plan:
-    session = reference(plan.graph)
-    right = [session.run(inputs) for inputs in samples]
-
-    flat = [constant_outputs(plan.graph, outputs) for outputs in right]
-    require_proof(plan.graph, flat, constant := sum(map(bool, flat)), len(samples))
-
-    def tried(candidate: Plan) -> _Trial:
-        errors, ran = output_errors(candidate, samples, right)
-        return _Trial(
-            ran,
-            [
-                worst(x for name, x in item.items() if name not in names).cosine
-                for item, names in zip(errors, flat, strict=True)
-            ],
-        )
-
-    def after(moves: Sequence[_Move]) -> _Trial | None:
+def hold_budget(plan: Plan, samples: Samples, min_cosine: float) -> Plan:
+    def after(moves: Sequence[_Move]) -> Trial | None:
         reason = f"its error there would miss the budget of cosine {min_cosine:g}"
         more = {(move.device, node): reason for move in moves for node in move.nodes}
         request = replace(first.plan.request, exclusions={**first.plan.request.exclusions, **more})
         try:
-            return tried(best_plan(request, plan.graph, plan.offers, _EFFORT))
+            return tried(best_plan(request, plan.graph, plan.offers, _EFFORT), samples, samples.kept)
         except PlanError:
             return None  # a node has nowhere else to go
 
-    best = first = tried(plan)
+    best = first = tried(plan, samples, samples.kept)
     if first.cosine < min_cosine:
         _log.info(
             "The plan's cosine is %.4f, below %g. Finding the layers at fault.", first.cosine, min_cosine
         )
-        hardest_first = [samples[i] for i in sorted(range(len(samples)), key=first.cosines.__getitem__)]
+        by_loss = sorted(zip(first.losses, samples.kept, strict=True), key=lambda pair: -pair[0])
+        hardest_first = [sample.inputs for _, sample in by_loss]
         moves = _ranked_moves(first.plan, hardest_first)
         too_few, enough = 0, len(moves) + 1
         while enough - too_few > 1:
@@ -97,7 +70,7 @@ def hold_budget(plan: Plan, samples: Sequence[Arrays], min_cosine: float) -> Pla
     request = best.plan.request
     moved = tuple(name for name, home in plan.placement.items() if (home, name) in request.exclusions)
     outcome = BudgetOutcome(
-        min_cosine, best.cosine, first.cosine, plan.predicted_fps, moved, constant_samples=constant
+        min_cosine, best.cosine, first.cosine, plan.predicted_fps, moved, constant_samples=samples.constant
     )
     # Another search, as for a new shape, could come to a placement that was never tried.
     return replace(best.plan, request=replace(request, kept=best.plan.kept), budget=outcome)
@@ -123,7 +96,7 @@ def _ranked_moves(plan: Plan, samples: Sequence[Arrays]) -> list[_Move]:
     return sorted(moves, key=lambda move: move.harm / (move.cost_s + floor_s), reverse=True)
 
 
-def _out_of_reach(best: _Trial, min_cosine: float) -> PlanError:
+def _out_of_reach(best: Trial, min_cosine: float) -> PlanError:
     request, way_out = best.plan.request, ""
     if pins := [node for node, device in request.pins.items() if device != CpuDevice.name]:
         way_out = f", or remove the pins on {listing(pins)}"

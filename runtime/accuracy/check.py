@@ -1,7 +1,7 @@
 """The error of each output and each layer of a plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -54,6 +54,7 @@ def check(
 ) -> Accuracy:
     """Run batches of one shape through the plan, and through onnxruntime in fp32.
 
+    For a model that came quantised or in fp16, the outputs are compared with the model's own.
     `on_layers` gets every layer's output from each of the two, for one batch after another.
     `on_outputs` likewise gets the model's outputs.
     """
@@ -79,7 +80,9 @@ def check(
     new = sorted(exclusions.keys() - plan.request.exclusions.keys(), key=lambda key: (order[key[1]], key))
     rejected = {node: f"on {device}, {exclusions[device, node]}" for device, node in new}
     # Showing the layers keeps them from being fused, so the outputs come from the plan as it really runs.
-    session = reference(plan.graph)
+    # A lifted graph lacks the model's own rounding and saturation, so it would hide their loss.
+    given = plan.request.as_given
+    session = reference(plan.graph if given is None else fitted_samples(given, samples[:1])[0])
     right = [session.run(inputs) for inputs in samples]
     found, _ = outputs_of(movable(item.plan, plan.graph), samples)
     pairs = list(zip(found, right, strict=True))
@@ -94,15 +97,6 @@ def check(
     return Accuracy(
         len(samples), outputs, layers, rejected, dict(Counter(name for names in flat for name in names))
     )
-
-
-def output_errors(
-    plan: Plan, samples: Sequence[Arrays], right: Sequence[Arrays]
-) -> tuple[list[dict[str, Difference]], Plan]:
-    """For each sample, and the one plan that gave them all."""
-    found, plan = outputs_of(plan, samples)
-    pairs = zip(found, right, strict=True)
-    return [{name: difference(ours[name], x) for name, x in theirs.items()} for ours, theirs in pairs], plan
 
 
 def worst(differences: Iterable[Difference]) -> Difference:

@@ -28,16 +28,24 @@ def constant_outputs(graph: Graph, outputs: Arrays) -> frozenset[str]:
     return frozenset(found)
 
 
-def require_proof(graph: Graph, constant: Sequence[Collection[str]], count: int, total: int) -> None:
-    """`constant` has the constant outputs of each sample that is to judge. `count` of all `total` had one."""
+def report_constant(
+    graph: Graph, constant: Sequence[Collection[str]], count: int, total: int, *, needs_proof: bool
+) -> None:
+    """`constant` has the constant outputs of each sample that is to judge. `count` of all `total` had one.
+
+    If they test no output at all, that is an error with `needs_proof`, and otherwise a warning.
+    """
     computed = [name for name in graph.outputs if name in graph.producers]
     unproven = [name for name in computed if all(name in names for names in constant)]
     if unproven and unproven == computed:
-        raise PlanError(
+        problem = (
             f"The output {listing(unproven)} is constant on {count} of the {total} samples, so they prove "
             "nothing of its accuracy. Give samples in which the model finds something."
         )
-    if count:
+        if needs_proof:
+            raise PlanError(problem)
+        _log.warning("%s", problem)
+    elif count:
         names = [name for name in graph.outputs if any(name in names for names in constant)]
         _log.warning(
             "On %d of the %d samples an output is constant (%s). That proves nothing, and is not counted.%s",

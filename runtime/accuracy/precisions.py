@@ -16,7 +16,7 @@ from partita.graph.partition.planner import best_plan, gather_offers, score
 from partita.graph.partition.request import Request
 from partita.graph.quantisation.calibration import BYTES, Calibration, Precision
 from partita.runtime.accuracy.budget import hold_budget
-from partita.runtime.accuracy.constant import require_proof
+from partita.runtime.accuracy.constant import report_constant
 from partita.runtime.accuracy.narrowing import Narrowing, Option
 from partita.runtime.accuracy.samples import Sample, Samples
 from partita.runtime.accuracy.trials import Trial, allowed_loss, goal_s, rehearsal, tried
@@ -41,7 +41,8 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
         raise PlanError(
             "Choosing precisions takes at least 2 samples, since some are held out. Give 16 or more."
         )
-    require_proof(samples.graph, [x.constant for x in samples.held_out], samples.constant, samples.count)
+    constant = [sample.constant for sample in samples.held_out]
+    report_constant(samples.graph, constant, samples.constant, samples.count, needs_proof=True)
     limit, safe = allowed_loss(min_cosine, samples), _safe_plan(usual, samples, min_cosine)
     fastest = held = None
 
@@ -49,17 +50,31 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
         objective = usual.request.objective
         return bool(only or safe.overrun) or goal_s(plan, objective) < goal_s(safe, objective)
 
+    def holds(trial: Trial, most_loss: float) -> bool:
+        """Errors on several devices add up on the samples that calibrated too."""
+        return (
+            trial.loss <= most_loss and _rehearsed_loss(trial.plan, samples, samples.seen) <= 1 - min_cosine
+        )
+
     for share in _TIGHTER:
         searches = _searches(safe, samples, limit * share)
         options = dict(_best_options(safe.request, searches, only))
         fastest = fastest or _joint(usual.request, samples, {d: x.fastest for d, x in searches.items()})
         plans = [plan for plan in _candidates(safe, samples, options) if gains(plan)]
         trials = (_on_held_out(plan, samples) for plan in plans)
-        held = next((trial for trial in trials if trial.loss <= limit and gains(trial.plan)), None)
+        held = next((trial for trial in trials if gains(trial.plan) and holds(trial, limit)), None)
         if held or not plans:
             break
     assert fastest is not None
-    return _with_outcome(held or _on_held_out(safe, samples), usual, fastest, samples, min_cosine)
+    if held is None:
+        held = _on_held_out(safe, samples)
+        if not holds(held, 1 - min_cosine):  # a real device errs more than its stand-in or its precision says
+            held = _on_held_out(hold_budget(held.plan, samples, min_cosine), samples)
+    return _with_outcome(held, usual, fastest, samples, min_cosine)
+
+
+def _rehearsed_loss(plan: Plan, samples: Samples, which: Sequence[Sample]) -> float:
+    return tried(rehearsal(replace(plan.request, kept=plan.kept), samples.graph), samples, which).loss
 
 
 def _on_held_out(plan: Plan, samples: Samples) -> Trial:
@@ -73,13 +88,12 @@ def _on_held_out(plan: Plan, samples: Samples) -> Trial:
 
 def _safe_plan(usual: Plan, samples: Samples, min_cosine: float) -> Plan:
     """Where a device's usual precision already misses the budget, nodes move off it."""
-    limit, graph = allowed_loss(min_cosine, samples), samples.graph
+    limit = allowed_loss(min_cosine, samples)
     if all(precision == "fp32" for precision in usual.precisions.values()):
         return usual
-    if tried(rehearsal(replace(usual.request, kept=usual.kept), graph), samples, samples.kept).loss <= limit:
+    if _rehearsed_loss(usual, samples, samples.kept) <= limit:
         return usual
-    proving = [sample.inputs for sample in samples.kept if len(sample.constant) < len(sample.right)]
-    plan = hold_budget(usual, proving, 1 - limit)
+    plan = hold_budget(usual, samples, 1 - limit)
     return replace(plan, request=replace(plan.request, kept=None))
 
 
@@ -132,18 +146,14 @@ def _candidates(safe: Plan, samples: Samples, options: Mapping[Device, Option]) 
 
 
 def _with_outcome(held: Trial, usual: Plan, fastest: Plan, samples: Samples, min_cosine: float) -> Plan:
-    plan, graph = held.plan, samples.graph
-
-    def loss(other: Plan, which: Sequence[Sample]) -> float:
-        return tried(rehearsal(replace(other.request, kept=other.kept), graph), samples, which).loss
-
-    worst = max(held.loss, loss(plan, samples.seen))
+    plan = held.plan
+    worst = max(held.loss, _rehearsed_loss(plan, samples, samples.seen))
     fastest = max(plan, fastest, key=lambda each: each.predicted_fps)
     bits = {name: BYTES[precision] for name, precision in fastest.precisions.items()}
     outcome = BudgetOutcome(
         min_cosine,
         cosine=1 - worst,
-        cosine_before=1 - (worst if fastest is plan else loss(fastest, samples.kept)),
+        cosine_before=1 - (worst if fastest is plan else _rehearsed_loss(fastest, samples, samples.kept)),
         fps_before=fastest.predicted_fps,
         moved=tuple(
             name for name, home in usual.placement.items() if (home, name) in plan.request.exclusions

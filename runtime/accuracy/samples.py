@@ -90,6 +90,17 @@ class _Reservoir:
         return sample
 
 
+def all_kept(graph: Graph, batches: Sequence[Arrays]) -> Samples:
+    """For a budget that calibrates nothing, and so holds nothing out. `graph` fits the batches."""
+    session = reference(graph)
+    seen = [_sample(graph, inputs, session.run(inputs)) for inputs in batches]
+    return Samples(graph, seen, [], [], len(seen), sum(bool(sample.constant) for sample in seen))
+
+
+def _sample(graph: Graph, inputs: Arrays, right: Arrays) -> Sample:
+    return Sample(inputs, right, constant_outputs(graph, right))
+
+
 def study(graph: Graph, batches: Iterable[object], *, calibrate: bool, hold_out: bool) -> Samples:
     """Samples on which all outputs are constant, and the others, each take turns at being held out."""
     graph, stream = fitted_stream(graph, batches)
@@ -100,10 +111,9 @@ def study(graph: Graph, batches: Iterable[object], *, calibrate: bool, hold_out:
     count, constant, said_s = 0, 0, time.monotonic()
     _log.info("Calibrating on the samples." if calibrate else "Running the samples in fp32.")
     for inputs in stream:
-        right = session.run(inputs)
-        sample = Sample(inputs, right, constant_outputs(graph, right))
+        sample = _sample(graph, inputs, session.run(inputs))
         count, constant = count + 1, constant + bool(sample.constant)
-        is_blank = len(sample.constant) == len(right)
+        is_blank = len(sample.constant) == len(sample.right)
         if left := held_out[is_blank].offer(sample) if next(turns[is_blank]) else sample:
             seen[is_blank].offer(left)
             if observer:

@@ -25,6 +25,10 @@ class Trial:
     def loss(self) -> float:
         return max(self.losses)
 
+    @property
+    def cosine(self) -> float:
+        return 1 - self.loss
+
 
 def tried(plan: Plan, samples: Samples, which: Sequence[Sample]) -> Trial:
     found, plan = outputs_of(plan, [sample.inputs for sample in which])

@@ -119,9 +119,11 @@ def test_samples_are_read_once_and_few_are_kept():
 
 def test_constant_outputs_prove_nothing(caplog):
     blank = [{"x": np.zeros((1, 8, 12, 12), np.float32)}] * 4
-    for precision in ("auto", None):
-        with pytest.raises(PlanError, match="constant on 4 of the 4 samples"):
-            planned([Npu()], samples=blank, precision=precision)
+    with pytest.raises(PlanError, match="constant on 4 of the 4 samples"):
+        planned([Npu()], samples=blank)
+    with caplog.at_level(logging.WARNING, "partita"):
+        assert planned([Npu()], samples=blank, precision=None).budget.constant_samples == 4
+    assert "constant on 4 of the 4 samples" in caplog.text
     mixed = [sample for pair in zip(SAMPLES, blank, strict=False) for sample in pair]
     with caplog.at_level(logging.WARNING, "partita"):
         plan = planned([Npu()], samples=mixed)
@@ -187,3 +189,48 @@ def test_other_work_counts_in_the_search_and_in_the_loads():
     devices = [Npu("a"), Npu("b", fp32=0.02)]
     plan = partita.partition(partita.load(MODEL), devices, background_s={"a": 0.2})
     assert (set(plan.placement.values()), plan.loads_s["a"]) == ({"b"}, 0.2)
+
+
+class Wrong(Npu):
+    """It says fp32, and adds noise to its results on the inputs that `errs_on` picks."""
+
+    def __init__(self, errs_on):
+        super().__init__(fp32=1e-9)
+        self.precisions, self.errs_on = (), errs_on
+
+    def compile(self, segment):
+        errs_on = self.errs_on
+
+        class Noisy(HostExecutable):
+            def dispatch(self, prepared):
+                found = super().dispatch(prepared)
+                if not any(map(errs_on, prepared.values())):
+                    return found
+                return {name: x + np.float32(weights(*x.shape) * 1e3) for name, x in found.items()}
+
+        return Noisy(segment.graph)
+
+
+@pytest.mark.parametrize("precision", [None, "auto"])
+def test_something_that_appears_in_a_constant_output_misses_the_budget(precision):
+    model = chain((1, 8, 12, 12), CONV)
+    samples = [*SAMPLES[:4], {"x": np.zeros((1, 8, 12, 12), np.float32)}]
+    plan = planned([Wrong(lambda x: not x.any())], model, samples=samples, precision=precision)
+    assert (plan.placement["n0"], plan.budget.moved) == ("cpu", ("n0",))
+
+
+@pytest.mark.parametrize("hard", [0, 1], ids=["calibrating", "held out"])
+def test_auto_never_returns_a_plan_that_it_saw_miss_the_budget(hard):
+    model, device = chain((1, 8, 12, 12), CONV), Wrong(lambda x: np.array_equal(x, SAMPLES[hard]["x"]))
+    plan = planned([device], model)
+    assert (plan.placement["n0"], plan.budget.cosine) == ("cpu", pytest.approx(1))
+    with pytest.raises(PlanError, match="No plan meets"):
+        planned([device], model, fallback=False)
+
+
+def test_a_forced_precision_that_no_node_gets_says_why(caplog):
+    with caplog.at_level(logging.WARNING, "partita"):
+        planned([Npu()], chain((1, 8, 12, 12), CONV), precision="int8", min_cosine=1)
+        planned(["bm:emu:bm1684x:f16"], precision="int8", min_cosine=None)
+    assert "no layer holds the budget" in caplog.text
+    assert "only 'cpu' has it, and no node is placed there" in caplog.text

@@ -173,3 +173,29 @@ def test_the_cpu_alone_gets_the_model_as_it_is_and_says_its_precision():
     assert "QuantizeLinear" in {node.op for node in plan.graph.nodes}
     assert plan.precisions["conv0"] == "int8"
     assert set(partita.partition(partita.load(fp16_model())).precisions.values()) == {"fp16"}
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (-1, 1), (0, 2.5)])
+@pytest.mark.parametrize("device", ["fpga:sim", "bm:emu:bm1684x:f16"])
+def test_a_clip_that_the_quantiser_dropped_still_clips(device, bounds, tmp_path):
+    from onnxruntime import quantization
+
+    floats = chain((1, 8, 6, 6), ("Conv", weights(8, 8, 1, 1) * 9), ("Clip", *map(np.float32, bounds)), CONV)
+    samples = (random_inputs(floats, seed) for seed in range(2))
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    quantization.quantize_static(floats, tmp_path / "m.onnx", reader, reduce_range=True)
+    model = onnx.load(tmp_path / "m.onnx")
+    assert "Clip" not in {node.op_type for node in model.graph.node}
+    plan, inputs = partita.partition(partita.load(model), [device]), random_inputs(floats, 0)
+    with partita.Engine(plan) as engine:
+        assert cosine(engine.run(inputs)["n2"], reference(model, inputs)["n2"]) > 0.99
+
+
+def test_check_compares_with_the_quantised_model_and_not_its_float_form():
+    model = qdq_model(1.234)  # most of its values saturate
+    plan, inputs = partita.partition(partita.load(model), ["fpga:sim"]), random_inputs(model)
+    [(name, right)] = reference(model, inputs).items()
+    with partita.Engine(plan) as engine:
+        real = cosine(engine.run(inputs)[name], right)
+    assert partita.check(plan, [inputs]).outputs[name].cosine == pytest.approx(real, abs=1e-4)
+    assert real < 0.99
