@@ -14,7 +14,8 @@ from partita.devices.bm.subgraph import Subgraph
 from partita.devices.hosted.verification import Ranges
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Refusal
-from partita.graph.quantisation.calibration import Precision
+from partita.graph.quantisation.calibration import COARSEST_FIRST, Precision
+from partita.graph.quantisation.layers import WEIGHTED
 
 MOVING_LAYERS = frozenset({"Reshape", "Permute", "Slice", "Upsample"})
 """Their results have the scale of their operands."""
@@ -24,9 +25,7 @@ _INT8_LAYERS = MOVING_LAYERS | {
     *("Add", "Sub", "Mul", "MulConst", "Relu", "LeakyRelu", "PRelu", "Clip"),
     *("Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "GELU"),
 }
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_TAKE_A_RELU = (*_WEIGHTED, "Add", "Sum", "Mul", "BatchNormalization")
-_COARSEST_FIRST = ("int8", "bf16", "fp16", "fp32")
+_TAKE_A_RELU = (*WEIGHTED, "Add", "Sum", "Mul", "BatchNormalization")
 _SMALLEST_THRESHOLD = 1e-5  # the compiler's own
 
 
@@ -67,7 +66,7 @@ class Arithmetic:
 
     @property
     def narrowest(self) -> Precision:
-        return min(self.precisions.values(), key=_COARSEST_FIRST.index, default="fp32")
+        return min(self.precisions.values(), key=COARSEST_FIRST.index, default="fp32")
 
     def scale(self, name: str) -> Scale | None:
         return Scale.of(*self.ranges[name]) if name in self.ranges else None
@@ -118,6 +117,6 @@ def rounded_weights(node: Node, weights: Array) -> Array:
 def int8_weights(graph: Graph, node: Node) -> dict[str, Array]:
     """As the chip holds them. Biases have 32 bits."""
     name = node.input(1)
-    if node.op in _WEIGHTED and name in graph.constants:
+    if node.op in WEIGHTED and name in graph.constants:
         return {name: rounded_weights(node, graph.constants[name])}
     return {}

@@ -16,7 +16,7 @@ CHIP_IDS = {0x1684: "bm1684", 0x1686: "bm1684x", 0x1686A200: "bm1688"}
 """What `bm_get_chipid` answers."""
 MODES: Mapping[Precision, str] = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int8": "INT8"}
 """The compiler's names. A device's name may use them too."""
-_BY_MODE = {mode.lower(): precision for precision, mode in MODES.items()}
+_BY_MODE = {MODES[precision].lower(): precision for precision in BYTES}
 
 
 @dataclass(frozen=True)

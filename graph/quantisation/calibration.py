@@ -8,6 +8,7 @@ from partita.graph.ir import Array
 
 Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8"]
 BYTES: Mapping[Precision, int] = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+COARSEST_FIRST: tuple[Precision, ...] = ("int8", "bf16", "fp16", "fp32")
 _NARROWEST_RANGE = 1e-12
 
 

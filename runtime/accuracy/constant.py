@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from partita.graph.ir import Graph
+from partita.runtime.accuracy.difference import FLAT
 from partita.runtime.batches import Arrays
 from partita.support.errors import PlanError, listing
 
-_FLAT = 1e-6  # a spread below this share of the magnitude is rounding
 _NOTHING_FOUND = 0.01  # the highest probability
 _SHAPING = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Resize")
 _log = logging.getLogger("partita")
@@ -22,7 +22,7 @@ def constant_outputs(graph: Graph, outputs: Arrays) -> frozenset[str]:
         if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or array.size == 1:
             continue
         low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
-        is_flat = np.isfinite(high - low) and high - low <= _FLAT * max(-low, high)
+        is_flat = np.isfinite(high - low) and high - low <= FLAT * max(-low, high)
         if is_flat or (high < _NOTHING_FOUND and _is_probability(graph, name)):
             found.add(name)
     return frozenset(found)

@@ -7,7 +7,7 @@ import numpy as np
 
 from partita.graph.ir import Array
 
-_FLAT = 1e-6  # a spread below this share of the magnitude is rounding
+FLAT = 1e-6  # a spread below this share of the magnitude is rounding
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def difference(found: Array, right: Array) -> Difference:
         return Difference()
     largest = float(np.abs(theirs).max())
     error = float(np.abs(ours - theirs).max()) / (largest or 1.0)
-    if theirs.std() <= _FLAT * largest:  # it has no direction, so the error stands for the angle
+    if theirs.std() <= FLAT * largest:  # it has no direction, so the error stands for the angle
         return Difference(max(0.0, 1 - error**2 / 2), error)
     spreads = float(ours.std() * theirs.std())
     together = float(np.mean((ours - ours.mean()) * (theirs - theirs.mean())))

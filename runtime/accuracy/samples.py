@@ -5,6 +5,7 @@ Only a bounded number are kept, chosen evenly by reservoir sampling. All the res
 
 import itertools
 import logging
+import math
 import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -60,9 +61,26 @@ class Samples:
             if name in sample.constant and np.isfinite(apart.error) and self._magnitudes[name]:
                 error = float(np.nanmax(np.abs(found[name] - right), initial=0)) / self._magnitudes[name]
                 losses.append(min(1.0, error**2 / 2))
+            elif name in self._closest_calls and np.isfinite(apart.error):
+                error = float(np.abs(found[name] - right).max()) / self._closest_calls[name]
+                losses.append(max(1 - apart.cosine, min(1.0, error**2 / 2)))
             else:
                 losses.append(1 - apart.cosine)
         return max(losses)
+
+    @cached_property
+    def _closest_calls(self) -> Mapping[str, float]:
+        """The least gap in each output of two scores, if the result has to hold on other frames.
+
+        Their cosine is 1 until they swap, and then -1. So the error is measured against that gap.
+        """
+        gaps: dict[str, float] = {}
+        for sample in self.kept if self.held_out else ():
+            for name, right in sample.right.items():
+                is_pair = isinstance(right, np.ndarray) and right.size == 2 and right.dtype.kind == "f"
+                if is_pair and 0 < (gap := float(np.ptp(right))) < math.inf:
+                    gaps[name] = min(gap, gaps.get(name, gap))
+        return gaps
 
     @cached_property
     def _magnitudes(self) -> Mapping[str, float]:

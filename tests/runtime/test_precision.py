@@ -1,9 +1,12 @@
 import json
 import logging
+import subprocess
+import sys
 import weakref
 from importlib.util import find_spec
 
 import numpy as np
+import onnx
 import pytest
 
 import partita
@@ -234,3 +237,24 @@ def test_a_forced_precision_that_no_node_gets_says_why(caplog):
         planned(["bm:emu:bm1684x:f16"], precision="int8", min_cosine=None)
     assert "no layer holds the budget" in caplog.text
     assert "only 'cpu' has it, and no node is placed there" in caplog.text
+
+
+def test_two_scores_must_stay_close_and_not_only_keep_their_order():
+    head = ("Gemm", weights(2, 8 * 12 * 12), np.array([10.0, -10.0]), {"transB": 1})
+    model = chain(
+        (1, 8, 12, 12), ("Mul", np.array([1e4, *[9] * 7]).reshape(8, 1, 1)), DEAF, "Flatten", head, "Identity"
+    )
+    samples = [x for x in SAMPLES + UNSEEN if np.subtract(*reference(model, x)["n4"][0]) > 0]
+    errors = []
+    for min_cosine in (None, 0.999):
+        plan = planned([Npu()], model, samples=samples, precision="int8", min_cosine=min_cosine)
+        errors.append(partita.check(plan, samples).outputs["n4"])
+    assert errors[0].cosine == errors[1].cosine == 1
+    assert errors[1].error < 0.045 < errors[0].error
+
+
+def test_a_saved_plan_says_where_it_runs_when_another_chip_is_asked_for(tmp_path):
+    onnx.save(MODEL, model := tmp_path / "m.onnx")
+    partita.save_plan(partita.partition(partita.load(model), ["bm:emu:bm1688"]), path := tmp_path / "p.json")
+    command = [sys.executable, "-m", "partita", "plan", model, "--plan", path, "--devices", "bm:emu:bm1684x"]
+    assert "It runs on bm:emu:bm1688" in subprocess.run(command, capture_output=True, text=True).stderr
