@@ -203,6 +203,8 @@ def _with_open_shapes(request: Request) -> Request | None:
         others = [other for other in request.devices if other is not device]
         is_first = request.objective != "priority" or device is request.devices[0]
         shares = all(device.shares_host and other.shares_host for other in others)
+        # A mix of precisions was tried against its budget on its own devices.
+        shares &= not any(request.precisions.get(other.name) for other in others)
         if opened and is_first and shares and set(request.pins.values()) <= {device.name}:
             return replace(request, devices=(opened,), max_latency_s=None, kept=None)
     return None

@@ -1,4 +1,4 @@
-"""Noticing that other programs are using the cores, which would falsify a trial."""
+"""Noticing that other work is using the cores, which would falsify a trial."""
 
 import hashlib
 import time

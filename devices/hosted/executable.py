@@ -43,7 +43,7 @@ class Widening:
         with self._lock:
             if self._wide_left and self._loading is None:
                 # Not on the lane, where it would hold a batch up and count against the device's timeout.
-                self._loading = threading.Thread(target=self._fill, name="partita wide copy")
+                self._loading = threading.Thread(target=self._fill, name="partita wide copy", daemon=True)
                 self._loading.start()
 
     def wait(self) -> None:
@@ -52,7 +52,7 @@ class Widening:
                 self._loading.join()
 
     def _fill(self) -> None:
-        with contextlib.suppress(PartitaError):  # the lanes' own copy still serves
+        with contextlib.suppress(PartitaError, MemoryError):  # the lanes' own copy still serves
             self._run = self._load()
 
 

@@ -23,13 +23,12 @@ from partita.graph.evaluate import Session
 from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
 from partita.graph.partition.segment import Format, Group, Segment
-from partita.graph.quantisation.calibration import Calibration, Precision
+from partita.graph.quantisation.calibration import COARSEST_FIRST, Calibration, Precision
 from partita.graph.quantisation.fp16 import can_be_fp16, in_fp16
 from partita.graph.quantisation.int8 import Kernels, can_be_int8, in_int8
 from partita.support.cores import usable_cores
 from partita.support.errors import ModelError, NodesRejected, PartitaError
 
-_COARSEST_FIRST = ("int8", "bf16", "fp16", "fp32")
 _SHORTEST_TUNED_S = 1e-3  # below this the scheduler's own time decides, which more lanes do not shorten
 _MOST_LANES = 8
 _ACCELERATOR_LANES = 2  # one batch is copied while the other is computed
@@ -196,7 +195,7 @@ class TimedDevice(Device):
             run,
             lambda part: self.load_mix(part, 1, mix)(),
             setting=(self._setting, mix.key),
-            precision=min((self.widest, *mix.precisions.values()), key=_COARSEST_FIRST.index),
+            precision=min((self.widest, *mix.precisions.values()), key=COARSEST_FIRST.index),
             ranges=mix.calibration.ranges if int8 else None,
             oracle_for=oracle_for,
         )

@@ -37,7 +37,7 @@ class _Stored(msgspec.Struct):
     count: int
     seconds: list[Seconds]
     disturbed: bool = False
-    """Whether other programs were using the cores. Then it is measured again once they are not."""
+    """Whether other work was using the cores. Then it is measured again once they are not."""
 
 
 def can_be_tried(graph: Graph) -> bool:
