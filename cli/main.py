@@ -39,9 +39,12 @@ def _run() -> None:
 
 
 def _run_command() -> None:
-    from partita.cli.app import app
-    from partita.cli.console import Exit, log_to_stderr, say
-    from partita.support.errors import PartitaError
+    from partita.support.collector import importing
+
+    with importing():
+        from partita.cli.app import app
+        from partita.cli.console import Exit, log_to_stderr, say
+        from partita.support.errors import PartitaError
 
     log_to_stderr()
     try:

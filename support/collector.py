@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector out of work on large graphs."""
+"""Keeping Python's garbage collector out of work on large graphs, and out of the command's start."""
 
 import contextlib
 import gc
@@ -15,3 +15,11 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For a command's imports. What they make lives as long as the process, so it is never scanned again."""
+    with collector_paused():
+        yield
+        gc.freeze()

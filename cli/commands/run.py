@@ -10,6 +10,7 @@ from partita.cli.console import Exit, say
 from partita.cli.options.job import device_names, open_job, plan_job, planned
 from partita.cli.options.model import ModelOptions
 from partita.cli.options.run import DecodingOptions, FlowOptions
+from partita.support.collector import importing
 
 
 def run(
@@ -44,12 +45,13 @@ def run(
     ] = None,
 ) -> None:
     """Stream videos, images and cameras through a model or a pipeline."""
-    from partita.cli.reports.run import run_with_progress
-    from partita.video.pipeline.local import LocalRun
-    from partita.video.pipeline.plans import Plans
-    from partita.video.pipeline.results import Results
-    from partita.video.sinks.outputs import STDOUT, destinations
-    from partita.viewer.run_record import run_record
+    with importing():
+        from partita.cli.reports.run import run_with_progress
+        from partita.video.pipeline.local import LocalRun
+        from partita.video.pipeline.plans import Plans
+        from partita.video.pipeline.results import Results
+        from partita.video.sinks.outputs import STDOUT, destinations
+        from partita.viewer.run_record import run_record
 
     if ray is not None and (report or trace):
         raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")

@@ -100,7 +100,7 @@ def serve(
 ) -> None:
     """Run on cameras for weeks, with a live page, an HTTP API, metrics and recordings."""
     if not all(map(find_spec, ("starlette", "uvicorn", "prometheus_client"))):
-        raise PartitaError("The service needs its extra: pip install 'partita[serve]'")
+        raise PartitaError("The service needs an extra. In Partita's folder, run: pip install '.[serve]'")
     from partita.cli.options.job import open_job, plan_job, planned
     from partita.service import server
     from partita.service.cameras import read_state
@@ -124,7 +124,7 @@ def serve(
 
 
 def _named(inputs: Sequence[str]) -> tuple[list[str | None], list[str]]:
-    """The names and the sources. NAME= is read only before a camera, since a file's name may hold a =."""
+    """The names and the sources. A file whose own name holds a = is taken as it is."""
     from partita.service.cameras import check_name
     from partita.video.sources.urls import is_stream
 
@@ -132,7 +132,9 @@ def _named(inputs: Sequence[str]) -> tuple[list[str | None], list[str]]:
     sources = []
     for given in inputs:
         name, _, source = given.partition("=")
-        is_named = (is_stream(source) or re.match(r"\w{2,}:/", source)) and not is_stream(given)
+        is_camera = is_stream(source) or re.match(r"\w{2,}:/", source)
+        is_file = bool(source) and os.path.exists(source) and not os.path.exists(given)  # noqa: PTH110
+        is_named = (is_camera or is_file) and not is_stream(given)
         if is_named:
             check_name(name)
         names.append(name if is_named else None)

@@ -40,7 +40,7 @@ def test_tracking_survives_stuck_restarted_and_slow_clocks(times):
 
 def test_a_missing_tracker_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "trackers", None)
-    with pytest.raises(VideoError, match=r"pip install 'partita\[track\]'"):
+    with pytest.raises(VideoError, match=r"pip install '\.\[track\]'"):
         require_tracker()
 
 

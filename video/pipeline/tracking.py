@@ -36,7 +36,9 @@ def require_tracker() -> tuple[ModuleType, ModuleType]:
                 "run: pip uninstall -y opencv-python && pip install --force-reinstall --no-deps "
                 "opencv-python-headless"
             ) from None
-        raise VideoError(f"Tracking needs an extra ({error}). Run: pip install 'partita[track]'") from None
+        raise VideoError(
+            f"Tracking needs an extra ({error}). In Partita's folder, run: pip install '.[track]'"
+        ) from None
     return trackers, supervision
 
 
