@@ -24,7 +24,7 @@ _POOLS_MENDED_IN = 22
 
 
 class Inference:
-    """Answers for one graph, whose values may be filled in meanwhile. A layer's twins cost nothing."""
+    """Answers for one graph, whose values may be filled in meanwhile. A repeated layer costs nothing."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph

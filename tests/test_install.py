@@ -19,8 +19,12 @@ def run(*command, cwd):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_the_demo_runs_beside_a_users_own_modules(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "has_compiler"), [("wheel", True), ("sdist", True), ("git", True), ("git", False)]
+)
+def test_the_demo_runs_beside_a_users_own_modules(source, has_compiler, tmp_path, monkeypatch):
+    if not has_compiler:
+        monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path / "cache"))  # with no toolchain
     python, clone, work = tmp_path / "venv/bin/python", tmp_path / "clone", tmp_path / "work"
     steps = [("git", "clone", ROOT, clone), (os.environ.get("PYTHON", sys.executable), "-m", "venv", "venv")]
@@ -34,15 +38,19 @@ def test_the_demo_runs_beside_a_users_own_modules(source, tmp_path, monkeypatch)
     ).returncode == 0, done.stderr
 
     work.mkdir()
-    for name in ("graph", "scheduler", "devices", "runtime", "video", "viewer", "cli"):
+    for name in ("graph", "scheduler", "devices", "runtime", "video", "viewer", "cli", "support", "service"):
         (work / f"{name}.py").write_text("raise SystemExit('the user\\'s own module was imported')\n")
     assert (done := run(python, "-m", "partita", "demo", cwd=work)).returncode == 0, done.stderr
     assert json.loads((work / "partita-demo/summary.json").read_text())["recall"] >= 0.9
+
+    listed = run(python, "-m", "partita", "devices", cwd=work).stdout
+    assert ("conversions in C" in listed) == has_compiler
 
     [model] = tmp_path.glob("venv/**/partita/cli/demo/detector.onnx")
     needs = {
         "view": ["view", model, "-o", "plan.html"],
         "openvino": ["plan", model, "--devices", "openvino:CPU"],
+        "serve": ["serve", model],
         "ray": ["run", model, "partita-demo/clip.mp4", "--ray", "auto"],
     }
     for extra, arguments in needs.items():

@@ -55,7 +55,7 @@ def print_plan(console: Console, plan: Plan) -> None:
     columns = ["id", "device", "precision", "nodes", "ops", ">modelled ms"]
     print_table(console, "Segments", columns, (_segment(plan, segment) for segment in plan.segments))
     _print_fallbacks(console, plan, explanation)
-    print_table(console, "Conversions", ["value", "shape", "steps", ">modelled ms"], _conversions(plan))
+    print_table(console, "Conversions", ["value", "shape", "changes", ">modelled ms"], _conversions(plan))
     print_table(console, "Load a batch", ["resource", ">modelled ms", "costs are", "note"], _loads(plan))
     print_table(
         console,

@@ -64,9 +64,9 @@ def _without_dead_branch(graph: Graph, node: Node) -> Node:
     if condition is None or condition.size != 1 or sorted(item.name for item in node.attributes) != branches:
         return node
     live = next(item for item in node.attributes if item.name == branches[bool(condition.item())])
-    twin = deepcopy(live)
-    twin.name = branches[not condition.item()]
-    return replace(node, attributes=(live, twin))
+    other = deepcopy(live)
+    other.name = branches[not condition.item()]
+    return replace(node, attributes=(live, other))
 
 
 class _Folder:

@@ -43,10 +43,10 @@ def keep_channels_last(graph: Graph, names: Collection[str]) -> Graph:
     def permuted(name: str) -> str:
         if name not in graph.constants or constants[name].size == 1:
             return name
-        array, twin = constants[name], unique_name(f"{name} as NHWC", taken)
-        constants[twin] = np.expand_dims(array, tuple(range(4 - array.ndim))).transpose(TO_NHWC)
-        values[twin] = replace(values[name], name=twin, shape=constants[twin].shape)
-        return twin
+        array, copied = constants[name], unique_name(f"{name} as NHWC", taken)
+        constants[copied] = np.expand_dims(array, tuple(range(4 - array.ndim))).transpose(TO_NHWC)
+        values[copied] = replace(values[name], name=copied, shape=constants[copied].shape)
+        return copied
 
     def rewritten(node: Node) -> Node:
         if not any(name in names for name in (*node.reads, *node.writes)):

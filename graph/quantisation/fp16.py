@@ -32,16 +32,16 @@ def in_fp16(graph: Graph, names: Collection[str]) -> Graph:
     taken, nodes = {*graph.values, *(node.name for node in graph.nodes)}, list[Node]()
     halves: dict[str, str] = {}
 
-    def twin(name: str) -> str:
+    def halved(name: str) -> str:
         halves[name] = unique_name(f"{name} fp16", taken)
         values[halves[name]] = Value(halves[name], np.dtype(np.float16), values[name].shape)
         return halves[name]
 
     def half(name: str) -> str:
         if name not in halves and name in graph.constants:
-            constants[twin(name)] = graph.constants[name].astype(np.float16)
+            constants[halved(name)] = graph.constants[name].astype(np.float16)
         elif name not in halves:
-            nodes.append(cast(unique_name("Cast", taken), name, twin(name), onnx.TensorProto.FLOAT16))
+            nodes.append(cast(unique_name("Cast", taken), name, halved(name), onnx.TensorProto.FLOAT16))
         return halves[name]
 
     for node in graph.nodes:
@@ -51,7 +51,7 @@ def in_fp16(graph: Graph, names: Collection[str]) -> Graph:
         places = _halved_inputs(graph, node)
         inputs = tuple(half(name) if place in places else name for place, name in enumerate(node.inputs))
         nodes.append(
-            replace(node, inputs=inputs, outputs=tuple(name and twin(name) for name in node.outputs))
+            replace(node, inputs=inputs, outputs=tuple(name and halved(name) for name in node.outputs))
         )
         nodes += [cast(unique_name("Cast", taken), halves[x], x, onnx.TensorProto.FLOAT) for x in node.writes]
     return remove_dead_nodes(replace(graph, nodes=tuple(nodes), values=values, constants=constants))

@@ -85,26 +85,26 @@ def probe(plan: Plan, samples: Sequence[Arrays]) -> Iterator[Probe]:
     layers, graph = layers_of(plan), plan.graph
     names = [name for group in layers for name in group.nodes[-1].writes]
     shown = replace(graph, outputs=tuple(dict.fromkeys((*graph.outputs, *names))))
-    severed, twins = sever(graph, names)
+    severed, aliases = sever(graph, names)
     whole, each = (
         reference(shown),
-        reference(replace(severed, outputs=tuple(twins.values()) or graph.outputs)),
+        reference(replace(severed, outputs=tuple(aliases.values()) or graph.outputs)),
     )
     with Engine(movable(plan, shown)) as engine:
         for inputs in samples:
             found = engine.run(inputs)
             alone = each.run(inputs | {name: found[name] for name in names})
-            yield Probe(found, whole.run(inputs), {name: alone[twins[name]] for name in names}, engine.plan)
+            yield Probe(found, whole.run(inputs), {name: alone[aliases[name]] for name in names}, engine.plan)
 
 
 def sever(graph: Graph, names: Sequence[str]) -> tuple[Graph, dict[str, str]]:
     """Make these values inputs. What their nodes compute goes by new names, which are returned too."""
     taken = set(graph.values)
-    twins = {name: unique_name(f"{name} alone", taken) for name in names}
+    aliases = {name: unique_name(f"{name} alone", taken) for name in names}
 
     def renamed(node: Node) -> Node:
-        return replace(node, outputs=tuple(twins.get(name, name) for name in node.outputs))
+        return replace(node, outputs=tuple(aliases.get(name, name) for name in node.outputs))
 
-    values = {twin: replace(graph.values[name], name=twin) for name, twin in twins.items()}
+    values = {alias: replace(graph.values[name], name=alias) for name, alias in aliases.items()}
     nodes, inputs = tuple(map(renamed, graph.nodes)), (*graph.inputs, *names)
-    return replace(graph, nodes=nodes, inputs=inputs, values={**graph.values, **values}), twins
+    return replace(graph, nodes=nodes, inputs=inputs, values={**graph.values, **values}), aliases

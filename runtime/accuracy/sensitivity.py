@@ -70,10 +70,10 @@ def layer_harms(request: Request, samples: Samples, layers: Sequence[Sequence[No
     losses = [0.0] * len(layers)
     if not names:
         return [1.0] * len(layers)
-    severed, twins = sever(graph, names)
-    severed = replace(severed, outputs=tuple(dict.fromkeys((*twins.values(), *_uncut(graph, twins)))))
+    severed, aliases = sever(graph, names)
+    severed = replace(severed, outputs=tuple(dict.fromkeys((*aliases.values(), *_uncut(graph, aliases)))))
     known = request.calibration
-    calibration = Calibration(_with_twins(known.ranges, twins), _with_twins(known.own, twins))
+    calibration = Calibration(_with_aliases(known.ranges, aliases), _with_aliases(known.own, aliases))
     disturbed, errors = _with_errors_added(graph, names)
     session, nothing = reference(disturbed), dict.fromkeys(errors.values(), np.zeros((), np.float32))
     shown = reference(replace(graph, outputs=tuple(names)))
@@ -84,7 +84,7 @@ def layer_harms(request: Request, samples: Samples, layers: Sequence[Sequence[No
             right = shown.run(sample.inputs)
             found = engine.run(sample.inputs | right)
             for number, each in enumerate(ends):
-                added = {errors[name]: np.asarray(found[twins[name]] - right[name]) for name in each}
+                added = {errors[name]: np.asarray(found[aliases[name]] - right[name]) for name in each}
                 losses[number] += samples.loss(sample, session.run(sample.inputs | nothing | added)) / count
     return [max(loss, _LEAST_HARM) for loss in losses]
 
@@ -93,20 +93,20 @@ def _can_be_cut(value: Value) -> bool:
     return value.is_float32 and value.is_static
 
 
-def _uncut(graph: Graph, twins: Mapping[str, str]) -> list[str]:
-    return [name for name in graph.outputs if name not in twins]
+def _uncut(graph: Graph, aliases: Mapping[str, str]) -> list[str]:
+    return [name for name in graph.outputs if name not in aliases]
 
 
-def _with_twins(by_value: Mapping[str, T], twins: Mapping[str, str]) -> dict[str, T]:
-    return {**by_value, **{twin: by_value[name] for name, twin in twins.items() if name in by_value}}
+def _with_aliases(by_value: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:
+    return {**by_value, **{alias: by_value[name] for name, alias in aliases.items() if name in by_value}}
 
 
 def _with_errors_added(graph: Graph, names: Sequence[str]) -> tuple[Graph, dict[str, str]]:
     """The graph with one more input for each value, which is added to it."""
-    severed, twins = sever(graph, names)
+    severed, aliases = sever(graph, names)
     taken = {*severed.values, *graph.dag}
     errors = {name: unique_name(f"{name} error", taken) for name in names}
-    sums = [Node(errors[name], "Add", (twins[name], errors[name]), (name,)) for name in names]
+    sums = [Node(errors[name], "Add", (aliases[name], errors[name]), (name,)) for name in names]
     values = {**severed.values, **{name: Value(name, np.dtype(np.float32)) for name in errors.values()}}
     nodes = sort_nodes([*severed.nodes, *sums])
     return replace(severed, nodes=nodes, inputs=(*graph.inputs, *errors.values()), values=values), errors
