@@ -13,6 +13,7 @@ from partita.devices.bm.precisions import MOVING_LAYERS, Arithmetic, Scale
 from partita.devices.bm.subgraph import Attribute, Si32, Subgraph, Tensor
 from partita.devices.bm.targets import Target
 from partita.graph.ir import Graph
+from partita.graph.quantisation.calibration import Precision
 
 WEIGHTS_FILE = "weights.npz"
 _ANY_SCALE = Scale(1.0, signed=True)
@@ -29,7 +30,7 @@ class Module:
         self.arithmetic = (arithmetic or Arithmetic.uniform(graph, target.computes_in)).fused(graph)
         self.target = Target(target.chip, self.arithmetic.narrowest)
         net = Subgraph(graph, graph.inputs, self.target)
-        precisions: dict[Tensor, str] = {}
+        precisions: dict[Tensor, Precision] = {}
         for node in graph.nodes:
             before = len(net.layers)
             bridge(net, node)
