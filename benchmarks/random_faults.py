@@ -1,10 +1,11 @@
-"""200 seeded runs with one random fault each: an error, a hang, a killed Ray worker, or a cancellation.
+"""Seeded runs with one random fault each: an error, a hang, a killed Ray worker, or a cancellation.
 
-    python -m benchmarks.random_faults [--seed N] [--faults N]
+    python -m benchmarks.random_faults [--seed N] [--faults N] [--no-cluster]
 
-It needs the `dev` extra, and starts two Ray nodes on loopback. Each picture's grey level is its number, so a
-lost, repeated or misplaced frame shows in the model's output. What was read is counted at the sources. A run
-that hangs ends the program with its threads' stacks, and one that miscounts with an AssertionError.
+It needs the `dev` extra, and starts two Ray nodes on loopback, unless --no-cluster leaves the killed
+workers out: each of those takes seconds. Each picture's grey level is its number, so a lost, repeated or
+misplaced frame shows in the model's output. What was read is counted at the sources. A run that hangs ends
+the program with its threads' stacks, and one that miscounts with an AssertionError.
 """
 
 import argparse
@@ -152,21 +153,25 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--cluster", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     logging.getLogger("partita").setLevel(logging.ERROR)
     times_s: dict[str, list[float]] = defaultdict(list)
-    with two_nodes() as cluster, contextlib.redirect_stdout(sys.stderr):
-        os.environ.update(cluster.env)
-        with joined(cluster.address):
-            for number in range(arguments.faults):
-                faulthandler.dump_traceback_later(HANGS_AFTER_S, exit=True)
-                trial = Trial(random.Random(f"{arguments.seed} {number}"))
-                kind = trial.rng.choices([error, hang, cancellation, killed_worker], [3, 3, 3, 1])[0](trial)
-                assert trial.struck_s is not None, "the fault never came"
-                times_s[kind].append(time.perf_counter() - trial.struck_s)
-                join_abandoned()
-                assert not [thread for thread in threading.enumerate() if "partita" in thread.name]
-            faulthandler.cancel_dump_traceback_later()
+    kinds, weights = [error, hang, cancellation, killed_worker], [3, 3, 3, int(arguments.cluster)]
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
+        if arguments.cluster:
+            cluster = stack.enter_context(two_nodes())
+            os.environ.update(cluster.env)
+            stack.enter_context(joined(cluster.address))
+        for number in range(arguments.faults):
+            faulthandler.dump_traceback_later(HANGS_AFTER_S, exit=True)
+            trial = Trial(random.Random(f"{arguments.seed} {number}"))
+            kind = trial.rng.choices(kinds, weights)[0](trial)
+            assert trial.struck_s is not None, "the fault never came"
+            times_s[kind].append(time.perf_counter() - trial.struck_s)
+            join_abandoned()
+            assert not [thread for thread in threading.enumerate() if "partita" in thread.name]
+        faulthandler.cancel_dump_traceback_later()
     print("fault                   runs  longest from the fault to the run's end")
     for kind, times in sorted(times_s.items()):
         print(f"{kind:23} {len(times):4}  {max(times):.2f} s")
