@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import math
+import os
 import platform
 import statistics
 import threading
@@ -118,7 +119,7 @@ def remembered(
     path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     if (figures := _recent.get(path)) is None:
         stored = _read(path)
-        if measure is not None and (stored is None or (stored.disturbed and not is_busy())):
+        if measure is not None and (stored is None or _is_worth_retaking(stored)):
             if (stored := _measured(measure)) is None:
                 return None
             with contextlib.suppress(PartitaError):  # a cache that cannot be written only costs time
@@ -130,6 +131,10 @@ def remembered(
         _recent.clear()
     _recent[path] = figures
     return figures
+
+
+def _is_worth_retaking(stored: _Stored) -> bool:
+    return stored.disturbed and os.environ.get("PARTITA_RETIME") != "0" and not is_busy()
 
 
 def _measured(measure: Callable[[], Sequence[float]]) -> _Stored | None:

@@ -103,6 +103,7 @@ def test_batches_get_all_the_cores_only_once_they_are_seen_to_come_alone(beside,
 
 
 def test_a_trial_on_a_busy_machine_is_taken_again_on_a_quiet_one(own_cache, monkeypatch):
+    monkeypatch.delenv("PARTITA_RETIME")
     graph, figures, found = partita.load(MODEL), itertools.count(1), []
     for busy in (True, True, False, False, True):
         monkeypatch.setattr(timing, "is_busy", lambda busy=busy: busy)
