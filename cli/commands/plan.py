@@ -8,7 +8,7 @@ import typer
 import partita
 from partita.cli.console import console, say
 from partita.cli.options.job import folder_name, is_pipeline, plan_for
-from partita.cli.options.model import ModelOptions
+from partita.cli.options.model import ModelOptions, PlannedInput
 
 if TYPE_CHECKING:
     from partita import Plan
@@ -16,12 +16,7 @@ if TYPE_CHECKING:
 
 def plan(
     options: ModelOptions,
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[INPUT]", help="Place as a run on this would: at its size, and with its decoding."
-        ),
-    ] = None,
+    source: PlannedInput = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save the plan, for --plan.")
     ] = None,

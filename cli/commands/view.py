@@ -7,17 +7,12 @@ import typer
 
 from partita.cli.console import say
 from partita.cli.options.job import plan_for
-from partita.cli.options.model import ModelOptions
+from partita.cli.options.model import ModelOptions, PlannedInput
 
 
 def view(
     options: ModelOptions,
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[INPUT]", help="Place as a run on this would: at its size, and with its decoding."
-        ),
-    ] = None,
+    source: PlannedInput = None,
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="An .html, .svg, .png or .dot file.")
     ] = Path("plan.html"),

@@ -25,6 +25,13 @@ _SAMPLES = 16
 _SAMPLES_FOR_PRECISION = 33  # odd, so that they are not the frames that `partita check` picks
 _PRECISIONS = ("auto", "int8", "bf16", "fp16", "fp32")
 
+PlannedInput = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[INPUT]", help="Place as a run on this would: at its size, and with its decoding."
+    ),
+]
+
 
 class Objective(StrEnum):
     THROUGHPUT = "throughput"
