@@ -17,8 +17,8 @@ import numpy as np
 
 import partita
 from partita.devices.bm import cost
-from partita.devices.bm.compiler import compile_bmodel, key_of
-from partita.devices.bm.estimates import sample_module
+from partita.devices.bm.compiling.compiler import compile_bmodel, key_of
+from partita.devices.bm.compiling.estimates import sample_module
 from partita.devices.bm.targets import PRECISIONS, Target
 from partita.graph.ir import Array, Graph
 from partita.graph.parts import part_of

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from partita.devices.cpu.convert import Unwritten, converter
 from partita.graph.ir import Array
+from partita.graph.partition.cutting.stages import Stage, records
 from partita.graph.partition.device import Device, Executable
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST
-from partita.graph.partition.stages import Stage, records
 from partita.scheduler.failures import device_failure
 from partita.scheduler.lanes import Inlet
 from partita.scheduler.owners import Lease

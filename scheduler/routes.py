@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
+from partita.graph.partition.cutting.stages import Copy, Stages, records
 from partita.graph.partition.device import Resident
 from partita.graph.partition.segment import HOST
-from partita.graph.partition.stages import Copy, Stages, records
 from partita.scheduler.failures import DeviceFailure, device_failure
 from partita.scheduler.lanes import URGENT, Awaited, Inlet, settle
 from partita.scheduler.statistics import Phase, Recorder

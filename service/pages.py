@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from starlette.responses import HTMLResponse
 
-from partita.viewer.html_page import html_page
+from partita.viewer.page.html_page import html_page
 from partita.viewer.planned import Planned
 
 _CLOSED = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"

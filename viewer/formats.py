@@ -8,12 +8,12 @@ from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
 from partita.support.errors import OutputError, PlanError
 from partita.support.files import write_whole, written_whole
-from partita.viewer import graphviz
-from partita.viewer.chrome_trace import chrome_trace
-from partita.viewer.dot import dot_source, picture
-from partita.viewer.html_page import Accuracy, html_page
+from partita.viewer.page.html_page import Accuracy, html_page
+from partita.viewer.pictures import graphviz
+from partita.viewer.pictures.dot import dot_source, picture
 from partita.viewer.planned import Planned
-from partita.viewer.timeline import Timeline
+from partita.viewer.traces.chrome_trace import chrome_trace
+from partita.viewer.traces.timeline import Timeline
 
 PICTURES = (".html", ".svg", ".png", ".dot")
 _MOST_OPEN_IN_A_NOTEBOOK = 16

@@ -8,11 +8,11 @@ from pathlib import Path
 from partita.graph.partition.plan import Plan
 from partita.scheduler.statistics import Span
 from partita.support.files import refuse_overwriting, write_whole
-from partita.viewer.chrome_trace import ChromeTrace, chrome_trace
 from partita.viewer.formats import check_output
-from partita.viewer.html_page import html_page
+from partita.viewer.page.html_page import html_page
 from partita.viewer.planned import Planned
-from partita.viewer.timeline import Timeline
+from partita.viewer.traces.chrome_trace import ChromeTrace, chrome_trace
+from partita.viewer.traces.timeline import Timeline
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from partita.video.sinks.encode import Encoder
 from partita.video.sinks.outputs import Destination
 from partita.video.tasks.boxes import iou
 from partita.video.tasks.task import Record
-from partita.viewer import graphviz
+from partita.viewer.pictures import graphviz
 from partita.viewer.run_record import run_record
 
 MODEL = Path(__file__).with_name("detector.onnx")

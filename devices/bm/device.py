@@ -8,17 +8,18 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
-from partita.devices.bm import cost, libraries
+from partita.devices.bm import cost
 from partita.devices.bm.bridges import bridge
-from partita.devices.bm.builder import Builder
-from partita.devices.bm.emulator import RoundingExecutable, require_fp16_weights
-from partita.devices.bm.estimates import correction
-from partita.devices.bm.executable import BmodelExecutable, on_host
-from partita.devices.bm.overflow import OverflowWatch
+from partita.devices.bm.compiling.builder import Builder
+from partita.devices.bm.compiling.estimates import correction
 from partita.devices.bm.precisions import Arithmetic, require_int8_layers, require_ranges
+from partita.devices.bm.running import libraries
+from partita.devices.bm.running.emulator import RoundingExecutable, require_fp16_weights
+from partita.devices.bm.running.executable import BmodelExecutable, on_host
+from partita.devices.bm.running.overflow import OverflowWatch
+from partita.devices.bm.running.worker import Worker
 from partita.devices.bm.subgraph import Subgraph
 from partita.devices.bm.targets import CHIP_IDS, CORES, PRECISIONS, Target
-from partita.devices.bm.worker import Worker
 from partita.devices.cpu.device import HostExecutable
 from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from partita.devices.fpga.compiler import Program, compile_segment
+from partita.devices.fpga.compiling.compiler import Program, compile_segment
+from partita.devices.fpga.compiling.fusion import layers_from
+from partita.devices.fpga.compiling.listing import program_files
+from partita.devices.fpga.compiling.lowering import lower
 from partita.devices.fpga.cost import Board
-from partita.devices.fpga.executable import FpgaExecutable
-from partita.devices.fpga.fusion import layers_from
 from partita.devices.fpga.launches import Image
 from partita.devices.fpga.layers import Layer, image_shape
-from partita.devices.fpga.listing import program_files
-from partita.devices.fpga.lowering import lower
-from partita.devices.fpga.simulator import Simulator
+from partita.devices.fpga.running.executable import FpgaExecutable
+from partita.devices.fpga.running.simulator import Simulator
 from partita.devices.profile import Profile
 from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer

@@ -17,7 +17,7 @@ from partita.devices.hosted.timing import remembered, trial_inputs
 from partita.graph.evaluate import kernel_times, runtime_version
 from partita.graph.ir import Graph, Node
 from partita.graph.parts import part_of
-from partita.graph.passes.editing import PART
+from partita.graph.passes.rewrites.editing import PART
 from partita.graph.work import bytes_moved, multiply_adds
 
 # Assumed figures for a small edge host with all its cores at work, for a model that cannot be tried.

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from partita.graph.ir import Graph
-from partita.graph.passes.compose_convolutions import compose_convolutions
-from partita.graph.passes.convolve_before_upsampling import convolve_before_upsampling
-from partita.graph.passes.convolve_in_tiles import convolve_in_tiles
-from partita.graph.passes.defer_upsampling import defer_upsampling
-from partita.graph.passes.fold_scales import fold_scales
-from partita.graph.passes.rebuild_hard_swish import rebuild_hard_swish
-from partita.graph.passes.slice_wide_blocks import slice_wide_blocks
+from partita.graph.passes.rewrites.compose_convolutions import compose_convolutions
+from partita.graph.passes.rewrites.convolve_before_upsampling import convolve_before_upsampling
+from partita.graph.passes.rewrites.convolve_in_tiles import convolve_in_tiles
+from partita.graph.passes.rewrites.defer_upsampling import defer_upsampling
+from partita.graph.passes.rewrites.fold_scales import fold_scales
+from partita.graph.passes.rewrites.rebuild_hard_swish import rebuild_hard_swish
+from partita.graph.passes.rewrites.slice_wide_blocks import slice_wide_blocks
 
 _BROADCASTS_SINCE = 7  # the opset
 REWRITES: Mapping[str, Callable[[Graph], Graph]] = {

@@ -9,7 +9,7 @@ from networkx.utils import UnionFind
 
 from partita.graph.ir import Node
 from partita.graph.partition.device import Device
-from partita.graph.partition.options import gather_options
+from partita.graph.partition.placing.options import gather_options
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import best_plan, score
 from partita.graph.partition.request import Request

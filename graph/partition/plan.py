@@ -10,12 +10,12 @@ import networkx as nx
 import numpy as np
 
 from partita.graph.ir import Graph, add_value_edge, unique_name
-from partita.graph.partition.conversions import Conversion
 from partita.graph.partition.cost import Resources
+from partita.graph.partition.cutting.conversions import Conversion
+from partita.graph.partition.cutting.stages import Copy, Stages, critical_path_s, records
 from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.segment import HOST, Segment
-from partita.graph.partition.stages import Copy, Stages, critical_path_s, records
 from partita.graph.quantisation.calibration import Precision
 from partita.graph.quantised import own_precision
 

@@ -12,18 +12,18 @@ from dataclasses import replace
 import numpy as np
 
 from partita.graph.ir import Graph
-from partita.graph.partition.cut import cut_segments
+from partita.graph.partition.cutting.cut import cut_segments
+from partita.graph.partition.cutting.layouts import choose_layouts
+from partita.graph.partition.cutting.stages import keep_on_devices, make_stages
 from partita.graph.partition.device import Offer
-from partita.graph.partition.layouts import choose_layouts
-from partita.graph.partition.offers import offer_for
-from partita.graph.partition.options import Options, Placement, gather_options
+from partita.graph.partition.placing.offers import offer_for
+from partita.graph.partition.placing.options import Options, Placement, gather_options
+from partita.graph.partition.placing.priority import place_by_priority
+from partita.graph.partition.placing.twins import find_twins, pooled
 from partita.graph.partition.plan import Plan
-from partita.graph.partition.priority import place_by_priority
 from partita.graph.partition.request import Kept, Request
 from partita.graph.partition.search.proposals import propose, scores
 from partita.graph.partition.segment import Segment
-from partita.graph.partition.stages import keep_on_devices, make_stages
-from partita.graph.partition.twins import find_twins, pooled
 
 _log = logging.getLogger("partita")
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from partita.graph.ir import Array
-from partita.graph.partition.options import gather_options
+from partita.graph.partition.placing.options import gather_options
+from partita.graph.partition.placing.priority import place_by_priority
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import best_plan
-from partita.graph.partition.priority import place_by_priority
 from partita.graph.partition.search.estimator import Estimator
 from partita.graph.partition.search.pricing import priced_placements
 from partita.graph.partition.search.space import Space

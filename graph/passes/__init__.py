@@ -1,1 +1,1 @@
-"""Rewrites of a graph. Each is a pure function, iterative, and linear in the graph."""
+"""Transformations of a graph. Each is a pure function, iterative, and linear in the graph."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from partita.graph.partition.device import Device
-from partita.graph.partition.options import gather_options
+from partita.graph.partition.placing.options import gather_options
 from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.planner import best_plan, gather_offers, score
 from partita.graph.partition.request import Request

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices.hosted.rewrites import REWRITES, rewritten
-from partita.graph.passes import convolve_in_tiles, slice_wide_blocks
+from partita.graph.passes.rewrites import convolve_in_tiles, slice_wide_blocks
 from partita.graph.work import multiply_adds
 from tests.support.graphs import chain, norm, weights
 from tests.support.models import real_model

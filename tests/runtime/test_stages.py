@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices import Executable, Format, PacedDevice, Resident
-from partita.devices.bm.worker import Worker
+from partita.devices.bm.running.worker import Worker
 from partita.devices.cpu.convert import Unwritten
-from partita.devices.fpga import images
+from partita.devices.fpga.running import images
 from tests.support.graphs import chain, parse, random_dags, weights
 from tests.support.oracle import assert_matches, random_inputs, reference, run_and_compare
 

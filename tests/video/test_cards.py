@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 import partita
-from partita.devices.bm import libraries
+from partita.devices.bm.running import libraries
 from partita.video.cluster.cards import claimed_cards
 from partita.video.cluster.connection import resources_for
 

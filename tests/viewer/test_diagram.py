@@ -6,9 +6,9 @@ from hypothesis import given, settings
 import partita
 from partita.devices import PacedDevice
 from partita.graph.partition.segment import Segment
-from partita.viewer.diagram import overview
-from partita.viewer.drawing import Drawing
-from partita.viewer.reasons import Reasons
+from partita.viewer.page.drawing import Drawing
+from partita.viewer.page.reasons import Reasons
+from partita.viewer.pictures.diagram import overview
 from tests.support.graphs import chain, random_dags
 from tests.viewer.plans import LARGE_SHAPES, large_plan
 

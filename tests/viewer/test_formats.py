@@ -10,10 +10,10 @@ from rich.console import Console
 import partita
 from partita.cli.reports.plan import print_plans
 from partita.scheduler.statistics import Span
-from partita.viewer import graphviz
+from partita.viewer.pictures import graphviz
 from partita.viewer.planned import Planned
 from partita.viewer.run_record import run_record
-from partita.viewer.timeline import SPANS_KEPT, Timeline
+from partita.viewer.traces.timeline import SPANS_KEPT, Timeline
 from tests.support.graphs import chain
 from tests.viewer.plans import AWKWARD_NAMES, awkward_plan, detector_plan, large_plan, site, spans_of
 

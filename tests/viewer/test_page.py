@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import partita
 from partita.devices import PacedDevice
 from partita.scheduler.statistics import Span
-from partita.viewer.timeline import SPANS_KEPT
+from partita.viewer.traces.timeline import SPANS_KEPT
 from tests.support.graphs import chain, parse
 from tests.viewer.browser import find, overlap, rectangles, settle
 from tests.viewer.plans import AWKWARD_NAMES, awkward_plan, detector_plan, large_plan

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from partita.scheduler.statistics import Span
-from partita.viewer.timeline import Timeline
+from partita.viewer.traces.timeline import Timeline
 from tests.viewer.browser import is_inside, press, rectangles, settle
 from tests.viewer.plans import paced_plan, site, spans_of
 

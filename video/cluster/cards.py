@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from partita.devices.bm.libraries import card_indices
+from partita.devices.bm.running.libraries import card_indices
 from partita.support.errors import DeviceError
 
 _VISIBLE = "PARTITA_BM_VISIBLE_DEVICES"

@@ -18,8 +18,8 @@ from typing import Self
 
 import anyio
 
+from partita.graph.partition.cutting.stages import records
 from partita.graph.partition.plan import Plan
-from partita.graph.partition.stages import records
 from partita.runtime.engine import Engine, executor_of
 from partita.runtime.executor import Executor
 from partita.scheduler.admission import Admission

@@ -15,10 +15,10 @@ import numpy as np
 from networkx.utils import UnionFind
 
 from partita.graph.ir import Array, Value
-from partita.graph.partition.conversions import host_route, on_host
 from partita.graph.partition.cost import transfer_s
-from partita.graph.partition.cut import port_of
-from partita.graph.partition.options import Options
+from partita.graph.partition.cutting.conversions import host_route, on_host
+from partita.graph.partition.cutting.cut import port_of
+from partita.graph.partition.placing.options import Options
 from partita.graph.partition.segment import HOST, Format
 from partita.graph.passes.keep_channels_last import layout_free_values
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from partita.graph.ir import Array
-from partita.graph.partition.options import Options, Placement
-from partita.graph.partition.priority import place_by_priority
+from partita.graph.partition.placing.options import Options, Placement
+from partita.graph.partition.placing.priority import place_by_priority
 from partita.graph.partition.request import Request
 from partita.graph.partition.search.estimator import Estimates, Estimator
 from partita.graph.partition.search.evolution import evolve

@@ -8,7 +8,7 @@ Conversions are left to the estimator's judgement of the result.
 from collections.abc import Sequence
 
 from partita.graph.partition.device import Device
-from partita.graph.partition.options import Choice, Options, Placement
+from partita.graph.partition.placing.options import Choice, Options, Placement
 
 _ROUNDS = 12
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from partita.graph.ir import Array
-from partita.graph.partition.layouts import cancels
-from partita.graph.partition.options import Choice, Options, Placement
+from partita.graph.partition.cutting.layouts import cancels
+from partita.graph.partition.placing.options import Choice, Options, Placement
 from partita.graph.passes.keep_channels_last import layout_free_values
 
 Pick = Callable[[int, Array, Array], Array]

@@ -1,7 +1,8 @@
 import pytest
 
-from partita.devices.bm import builder, toolchain
+from partita.devices.bm import toolchain
 from partita.devices.bm.bridges import registry
+from partita.devices.bm.compiling import builder
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 
 import partita
 from partita.devices.bm import BmDevice, toolchain
-from partita.devices.bm.compiler import key_of
-from partita.devices.bm.module import Module
+from partita.devices.bm.compiling.compiler import key_of
+from partita.devices.bm.compiling.module import Module
 from partita.devices.bm.targets import Target
 from tests.support.graphs import chain, parse, weights
 from tests.support.oracle import run_and_compare
@@ -64,7 +64,7 @@ def test_processes_that_start_together_compile_once(own_cache, tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     code = f"""
 import partita
-from partita.devices.bm import builder
+from partita.devices.bm.compiling import builder
 real = builder.compile_bmodel
 builder.compile_bmodel = lambda *arguments: print("compiled") or real(*arguments)
 plan = partita.partition(partita.load("m.onnx"), ["{SIM}"], fallback=False)

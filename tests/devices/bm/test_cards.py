@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 import partita
-from partita.devices.bm import BmDevice, libraries, register_bridge, toolchain
+from partita.devices.bm import BmDevice, register_bridge, toolchain
 from partita.devices.bm.device import cards
+from partita.devices.bm.running import libraries
 from partita.devices.bm.targets import Target
 from tests.devices.bm.processes import workers
 from tests.support.graphs import chain, weights

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import partita
-from partita.devices.bm import BmDevice, cost, estimates, register_bridge
-from partita.devices.bm.compiler import compile_bmodel, key_of
-from partita.devices.bm.module import Module
+from partita.devices.bm import BmDevice, cost, register_bridge
+from partita.devices.bm.compiling import estimates
+from partita.devices.bm.compiling.compiler import compile_bmodel, key_of
+from partita.devices.bm.compiling.module import Module
 from partita.devices.bm.precisions import Arithmetic, Scale
 from partita.devices.bm.targets import Target
 from partita.graph.quantisation.calibration import Calibration

@@ -11,8 +11,8 @@ import pytest
 
 import partita
 from partita.devices.bm import BmDevice, toolchain
-from partita.devices.bm.process import Process
-from partita.devices.bm.worker import Worker
+from partita.devices.bm.running.process import Process
+from partita.devices.bm.running.worker import Worker
 from tests.devices.bm.processes import children, eventually, is_running, workers
 from tests.support.graphs import chain, weights
 from tests.support.oracle import assert_matches, random_inputs, reference, run_and_compare
@@ -131,7 +131,7 @@ def test_nothing_outlives_a_killed_parent(child, tmp_path, request):
 
 
 def test_bmodels_that_nobody_uses_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr("partita.devices.bm.worker._MOST_UNUSED", 0)
+    monkeypatch.setattr("partita.devices.bm.running.worker._MOST_UNUSED", 0)
     inputs, device = random_inputs(ONE_SEGMENT), BmDevice(SIM)
     with engine_for(ONE_SEGMENT, device) as engine:
         with engine_for(chain((1, 2), "Relu"), device):

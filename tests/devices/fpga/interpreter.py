@@ -5,10 +5,10 @@ It shares no code with the packers or the simulator, and it asserts each limit o
 
 import numpy as np
 
-from partita.devices.fpga.compiler import compile_segment
-from partita.devices.fpga.executable import FpgaExecutable
+from partita.devices.fpga.compiling.compiler import compile_segment
 from partita.devices.fpga.launches import Convolution, Depthwise, Pooling, Region
-from partita.devices.fpga.simulator import Simulator
+from partita.devices.fpga.running.executable import FpgaExecutable
+from partita.devices.fpga.running.simulator import Simulator
 
 f32 = np.float32
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partita
-from partita.devices.fpga.compiler import compile_segment
+from partita.devices.fpga.compiling.compiler import compile_segment
 from partita.devices.fpga.device import FpgaDevice
 from partita.devices.fpga.launches import Region
-from partita.devices.fpga.simulator import Simulator
+from partita.devices.fpga.running.simulator import Simulator
 from tests.devices.fpga.interpreter import CheckedSimulator, commands_of, on_driver
 from tests.devices.fpga.test_layers import CONV, IMAGE, RUNS
 from tests.support.graphs import chain, random_dags, weights

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import partita
-from partita.devices.fpga import arm, formats
+from partita.devices.fpga import formats
 from partita.devices.fpga.launches import Convolution, Image, JoinPhases
+from partita.devices.fpga.running import arm
 from tests.devices.fpga.interpreter import commands_of
 from tests.devices.fpga.test_layers import CONV, IMAGE, deconv, launches
 from tests.support.graphs import chain, parse, weights

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import partita
 from partita.devices import Group, Offer, PacedDevice
-from partita.graph.partition.options import gather_options
+from partita.graph.partition.placing.options import gather_options
 from partita.graph.partition.planner import best_plan
 from partita.graph.partition.request import Kept
 from partita.graph.partition.search.estimator import Estimator

@@ -1,0 +1,1 @@
+"""From a segment to a program of launches and byte images."""

@@ -1,0 +1,28 @@
+"""Placement by priority: each node goes to the first device that accepts it."""
+
+from collections.abc import Container, Sequence
+
+from partita.graph.partition.device import Device
+from partita.graph.partition.placing.options import Choice, Options, Placement
+
+
+def place_by_priority(
+    options: Options, devices: Sequence[Device], *, fuse: bool = True, kept: Container[Choice] = ()
+) -> Placement:
+    """Fuses as much as it can, short of swallowing a node that an earlier device would take.
+
+    A choice that is `kept` goes before all others.
+    """
+    rank = {device: index for index, device in enumerate(dict.fromkeys(devices))}
+    best = [min((rank[item.device] for item in here), default=len(rank)) for here in options.choices]
+    placement: list[Choice] = []
+    position = 0
+    while position < len(best):
+        here = options.choices[position]
+        first = sorted((item for item in here if rank[item.device] == best[position]), key=len)
+        fair = [
+            item for item in first if fuse and min(best[position : position + len(item)]) == best[position]
+        ]
+        placement.append(next((item for item in here if item in kept), fair[-1] if fair else first[0]))
+        position += len(placement[-1])
+    return placement

@@ -1,0 +1,1 @@
+"""Passes that may make a graph faster. A device keeps each one only where it measures faster."""

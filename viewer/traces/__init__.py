@@ -1,0 +1,1 @@
+"""A run's spans, as the page's timeline and as a trace file."""
