@@ -13,7 +13,7 @@ _SMALLEST_APART_BYTES = 1 << 16
 
 def with_weights_apart(graph: Graph) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model, and the large weights that it marks as external instead of holding them."""
-    if sum(array.nbytes for array in graph.constants.values()) <= _MOST_INLINE_BYTES:
+    if graph.weight_bytes <= _MOST_INLINE_BYTES:
         return graph.to_onnx(), {}
     apart = {
         name: array

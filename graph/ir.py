@@ -203,6 +203,11 @@ class Graph:
     def opset_ids(self) -> list[onnx.OperatorSetIdProto]:
         return [onnx.helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
 
+    @property
+    def weight_bytes(self) -> int:
+        """The size of all its constants."""
+        return sum(array.nbytes for array in self.constants.values())
+
     def variables(self, node: Node) -> list[str]:
         """What a node reads that is not a constant."""
         return [name for name in node.reads if name not in self.constants]
