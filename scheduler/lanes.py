@@ -97,14 +97,15 @@ class Lane:
     def thread(self) -> threading.Thread:
         return self._thread
 
-    def withdraw(self, inlet: Inlet, is_chosen: Callable[[Job], bool]) -> list[Job]:
+    def withdraw(self, inlet: Inlet, is_chosen: Callable[[Job], bool], most: int | None = None) -> list[Job]:
         """Take some of an inlet's jobs out of the queue, and give them in their order."""
         with self._lock:
             entries = sorted(inlet.jobs)
-            inlet.jobs[:] = [entry for entry in entries if not is_chosen(entry[2])]
+            chosen = [job for _, _, job in entries if is_chosen(job)][:most]
+            inlet.jobs[:] = [entry for entry in entries if entry[2] not in chosen]
             if entries and not inlet.jobs:
                 self._waiting.remove(inlet)
-        return [job for _, _, job in entries if is_chosen(job)]
+        return chosen
 
     def stop(self) -> None:
         """Have the thread end once the queued jobs are done."""

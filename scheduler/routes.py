@@ -12,17 +12,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from partita.graph.partition.cutting.stages import Copy, Stages, records
 from partita.graph.partition.device import Resident
 from partita.graph.partition.segment import HOST
 from partita.scheduler.failures import DeviceFailure, device_failure
-from partita.scheduler.lanes import URGENT, Awaited, Inlet, settle
+from partita.scheduler.lanes import URGENT, Awaited, Inlet, Job, settle
 from partita.scheduler.statistics import Phase, Recorder
 from partita.support.errors import DeviceError
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
+_BATCHES = attrgetter("batches")
 
 
 class Call(NamedTuple):
@@ -51,6 +53,16 @@ class _Stop:
     writes: list[tuple[str, int, bool]]
     """And whether the copy is the host's."""
     successors: list["_Stop"] = field(default_factory=list)
+
+    def relieve(self, idle: Replica) -> None:
+        """Give a replica that has run dry the oldest batch that has not begun on the busiest one."""
+        if (busiest := max(self.replicas, key=_BATCHES)).batches < 2:
+            return
+        inlet = busiest.calls[0].inlet
+        for visit in inlet.lane.withdraw(inlet, lambda job: _waits_for(job, busiest), most=1):
+            assert isinstance(visit, Visit)
+            busiest.batches -= 1
+            visit.begin(idle)
 
 
 class Route:
@@ -147,6 +159,8 @@ class Attempt:
         with self.route.lock:
             if done is not None:
                 done.replica.batches -= 1
+                if not done.replica.batches:
+                    done.stop.relieve(done.replica)
             if self.state is State.RUNNING:
                 for number, item in made.items():
                     self._copies[number] = item
@@ -174,10 +188,8 @@ class Attempt:
             if not uses[number]:
                 copies[number] = None
         replicas = stop.replicas
-        replica = replicas[0] if len(replicas) == 1 else min(replicas, key=lambda item: item.batches)
-        replica.batches += 1
         self._active += 1
-        replica.calls[0].inlet.post(Visit(self, stop, replica, inputs), self.number)
+        Visit(self, stop, inputs).begin(replicas[0] if len(replicas) == 1 else min(replicas, key=_BATCHES))
 
 
 class Visit:
@@ -185,8 +197,14 @@ class Visit:
 
     __slots__ = ("attempt", "index", "payload", "replica", "stop")
 
-    def __init__(self, attempt: Attempt, stop: _Stop, replica: Replica, payload: Any) -> None:
-        self.attempt, self.stop, self.replica, self.payload, self.index = attempt, stop, replica, payload, 0
+    def __init__(self, attempt: Attempt, stop: _Stop, payload: Any) -> None:
+        self.attempt, self.stop, self.payload, self.index = attempt, stop, payload, 0
+
+    def begin(self, replica: Replica) -> None:
+        """Under the route's lock."""
+        self.replica = replica
+        replica.batches += 1
+        replica.calls[0].inlet.post(self, self.attempt.number)
 
     @property
     def action(self) -> str:
@@ -227,6 +245,10 @@ class Visit:
             )
         except Exception as error:  # from the caller's own trace function, and so no fault of the device's
             attempt.fail(error)
+
+
+def _waits_for(job: Job, replica: Replica) -> bool:
+    return isinstance(job, Visit) and job.replica is replica and not job.index
 
 
 def abandon_overdue(inlet: Inlet, device: str, timeout_s: float) -> bool:
