@@ -1,22 +1,23 @@
-"""Turning names into devices."""
+"""Turning names into devices. The large families are imported only when one of theirs is named."""
 
 import logging
 import re
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from partita.devices.bm.device import BmDevice, cards
+from partita.devices.bm.running.libraries import card_indices
 from partita.devices.cpu import convert
 from partita.devices.cpu.device import CpuDevice
-from partita.devices.fpga.device import FpgaDevice
 from partita.devices.openvino.device import OpenVinoDevice, openvino_accelerators, openvino_devices
 from partita.devices.ort.device import OrtDevice, gpu_providers, providers
-from partita.devices.profile import Profile
-from partita.devices.roofline import RooflineDevice
 from partita.graph.partition.device import Device
 from partita.support.cores import usable_cores
 from partita.support.errors import DeviceError, PartitaError, brief, suggestion
+
+if TYPE_CHECKING:
+    from partita.devices.profile import Profile
 
 _ENTRY_POINTS = "partita.devices"
 _PER_TENSOR = "fpga:sim:per-tensor"
@@ -41,12 +42,18 @@ def open_device(name: str, *, check: bool = True) -> Device:
     if name == "cpu":
         return CpuDevice()
     if name.lower().endswith(".toml"):
+        from partita.devices.profile import Profile
+
         return device_of_profile(Profile.read(Path(name)))
     if name in ("fpga:sim", _PER_TENSOR):
+        from partita.devices.fpga.device import FpgaDevice
+
         return FpgaDevice(name, per_tensor=name == _PER_TENSOR)
     if family == "fpga" and rest.isdigit():
         raise DeviceError(f"{name}: Partita has no driver for an FPGA board. Use fpga:sim.")
     if family == "bm" and re.fullmatch(r"(sim|emu|\d+)(:.*)?", rest):
+        from partita.devices.bm.device import BmDevice
+
         return BmDevice(name, check=check)
     if family == "ort" and rest:
         return OrtDevice(name)
@@ -66,7 +73,10 @@ def open_device(name: str, *, check: bool = True) -> Device:
     )
 
 
-def device_of_profile(profile: Profile) -> Device:
+def device_of_profile(profile: "Profile") -> Device:
+    from partita.devices.fpga.device import FpgaDevice
+    from partita.devices.roofline import RooflineDevice
+
     return FpgaDevice(profile.name, profile) if profile.kind == "fpga" else RooflineDevice(profile)
 
 
@@ -93,7 +103,14 @@ def survey() -> list[Availability]:
     return found
 
 
+def cards() -> list[str]:
+    """The device names of the cards that Sophgo's driver has found."""
+    return [f"bm:{index}" for index in card_indices()]
+
+
 def _described(device: Device) -> str:
+    from partita.devices.bm.device import BmDevice
+
     if device.simulation:
         return f"simulated: {device.simulation}"
     if isinstance(device, BmDevice):

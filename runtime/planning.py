@@ -20,11 +20,6 @@ from partita.graph.partition.segment import HOST
 from partita.graph.passes.bind_shapes import bind_shapes
 from partita.graph.quantisation.calibration import Precision
 from partita.graph.quantisation.lifting import lift
-from partita.runtime.accuracy.budget import hold_budget
-from partita.runtime.accuracy.constant import report_constant
-from partita.runtime.accuracy.precisions import best_calibration, fastest_within
-from partita.runtime.accuracy.probing import fitted_samples
-from partita.runtime.accuracy.samples import all_kept, study
 from partita.support.collector import collector_paused
 from partita.support.cores import usable_cores
 from partita.support.errors import DeviceError, ModelError, PlanError, listing, suggestion
@@ -109,6 +104,11 @@ def partition(
     elif samples is None or min_cosine is None:
         plan = tuned_plan(request, request.graph)
     else:
+        from partita.runtime.accuracy.budget import hold_budget
+        from partita.runtime.accuracy.constant import report_constant
+        from partita.runtime.accuracy.probing import fitted_samples
+        from partita.runtime.accuracy.samples import all_kept
+
         kept = all_kept(*fitted_samples(request.graph, samples))
         constant = [sample.constant for sample in kept.seen]
         report_constant(kept.graph, constant, kept.constant, kept.count, needs_proof=False)
@@ -144,6 +144,9 @@ def _plan_in(
     min_cosine: float | None,
 ) -> Plan:
     """Without a `precision`, in the fastest mix."""
+    from partita.runtime.accuracy.precisions import best_calibration, fastest_within
+    from partita.runtime.accuracy.samples import study
+
     able = [
         d for d in request.all_devices if precision in d.precisions or (precision is None and d.precisions)
     ]

@@ -32,7 +32,7 @@ def plan(
     from partita.video.pipeline.planning.plan_file import save_plans
     from partita.video.pipeline.plans import Plans
 
-    made = plan_for(options, source, out)
+    made = plan_for(options, source, out, quiet=not as_json)  # the text has the budget in it
     if out and is_pipeline(options):
         save_plans(Plans(made.plans, made.rates), out)
     elif out:

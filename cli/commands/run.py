@@ -1,8 +1,9 @@
 """`partita run`."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +12,12 @@ from partita.cli.options.job import device_names, open_job, plan_job, planned
 from partita.cli.options.model import ModelOptions
 from partita.cli.options.run import DecodingOptions, FlowOptions
 from partita.support.collector import importing
+
+if TYPE_CHECKING:
+    from partita.video.pipeline.job import Job
+    from partita.video.pipeline.results import Results
+    from partita.video.sinks.outputs import Destination
+    from partita.video.sinks.summary import Summary
 
 
 def run(
@@ -45,40 +52,64 @@ def run(
     ] = None,
 ) -> None:
     """Stream videos, images and cameras through a model or a pipeline."""
+    if ray is not None and (report or trace):
+        raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")
+    job = open_job(options, inputs or [], decoding, flowing)
     with importing():
         from partita.cli.reports.run import run_with_progress
         from partita.video.pipeline.local import LocalRun
-        from partita.video.pipeline.plans import Plans
-        from partita.video.pipeline.results import Results
         from partita.video.sinks.outputs import STDOUT, destinations
-        from partita.viewer.run_record import run_record
 
-    if ray is not None and (report or trace):
-        raise typer.BadParameter("--report and --trace time a run on this machine. Leave them out, or --ray.")
-    job = open_job(options, inputs or [], decoding, flowing.flow())
     places = destinations(out or [STDOUT], len(job.sources), protected=[*options.files, *job.files])
-    with run_record(report, trace, [*options.files, *job.files]) as record:
-        if ray is None:
-            plans = plan_job(options, job, is_shown=report is not None)
-            results: Results = LocalRun.of(job, plans, record.add if report or trace else None)
-        else:
-            from partita.video.cluster.driver import ClusterRun
-
-            results = ClusterRun(
-                job,
-                partial(plan_job, options),
-                device_names(options, job),
-                ray,
-                pictures=any(place.is_video for place in places),
-                outputs=any(place.path.suffix.lower() == ".npz" for place in places),
-            )
+    results: Results
+    if ray is not None:
+        results = _on_cluster(options, job, ray, places)
         summary = run_with_progress(results, places)
-        if isinstance(results, LocalRun):
-            # A plan for any shape has no figures, so the one for the usual shape stands for it.
-            fixed = {step: x.plan for step, x in results.engines.items() if x.plan.graph.input_shapes}
-            last = Plans({**plans.by_step, **fixed}, plans.rates)
-            record.finish(planned(last, job), summary.fps, job.flow.batch)
+    elif report or trace:
+        results, summary = _recorded(options, job, places, report, trace)
+    else:
+        results = LocalRun.of(job, plan_job(options, job))
+        summary = run_with_progress(results, places)
     if files := [*summary.files, *filter(None, (report, trace))]:
         say(f"Wrote {', '.join(map(str, files))}")
     if summary.interrupted or results.problems:
         raise typer.Exit(Exit.INTERRUPTED if summary.interrupted else Exit.DAMAGED_INPUT)
+
+
+def _on_cluster(
+    options: ModelOptions, job: "Job", address: str, places: Sequence["Destination"]
+) -> "Results":
+    from partita.video.cluster.driver import ClusterRun
+
+    return ClusterRun(
+        job,
+        partial(plan_job, options),
+        device_names(options, job),
+        address,
+        pictures=any(place.is_video for place in places),
+        outputs=any(place.path.suffix.lower() == ".npz" for place in places),
+    )
+
+
+def _recorded(
+    options: ModelOptions,
+    job: "Job",
+    places: Sequence["Destination"],
+    report: Path | None,
+    trace: Path | None,
+) -> tuple["Results", "Summary"]:
+    """A run to its end, with its timeline written."""
+    from partita.cli.reports.run import run_with_progress
+    from partita.video.pipeline.local import LocalRun
+    from partita.video.pipeline.plans import Plans
+    from partita.viewer.run_record import run_record
+
+    with run_record(report, trace, [*options.files, *job.files]) as record:
+        plans = plan_job(options, job, is_shown=report is not None)
+        results = LocalRun.of(job, plans, record.add)
+        summary = run_with_progress(results, places)
+        # A plan for any shape has no figures, so the one for the usual shape stands for it.
+        fixed = {step: x.plan for step, x in results.engines.items() if x.plan.graph.input_shapes}
+        last = Plans({**plans.by_step, **fixed}, plans.rates)
+        record.finish(planned(last, job), summary.fps, job.flow.batch)
+    return results, summary

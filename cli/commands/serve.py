@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -112,7 +112,7 @@ def serve(
         cameras = read_state(keeping.state) if keeping.state else []
         if keeping.archive:
             keeping.archive.check()
-        job = open_job(options, sources, decoding, replace(flowing.flow(), keep_open=True))
+        job = open_job(options, sources, decoding, flowing, keep_open=True)
         for stream, name in enumerate(names):
             job.given_names[stream] = name or job.given_names[stream]
         address, port = listener.getsockname()[:2]

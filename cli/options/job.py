@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from partita.cli.console import say
-from partita.cli.options.model import ModelOptions
-from partita.cli.options.run import DecodingOptions
+from partita.cli.options.model import ModelOptions, say_budget
+from partita.cli.options.run import DecodingOptions, FlowOptions
+from partita.support.collector import importing
+from partita.support.imports import importing_meanwhile
 
 if TYPE_CHECKING:
+    from partita import Graph
     from partita.devices import Device
     from partita.video.pipeline.definition.pipeline import Pipeline
     from partita.video.pipeline.flow import Flow
@@ -26,14 +28,41 @@ def is_pipeline(options: ModelOptions) -> bool:
     return options.model.suffix.lower() == ".toml"
 
 
-def open_job(options: ModelOptions, inputs: Sequence[str], decoding: DecodingOptions, flow: "Flow") -> "Job":
+def open_job(
+    options: ModelOptions,
+    inputs: Sequence[str],
+    decoding: DecodingOptions,
+    flowing: FlowOptions,
+    *,
+    keep_open: bool = False,
+) -> "Job":
     """Everything is loaded and checked, and nothing is planned yet."""
+    if is_pipeline(options):
+        return _pipeline_job(options, inputs, decoding, flowing.flow(keep_open=keep_open))
+    if not inputs and not keep_open:
+        raise typer.BadParameter("Give an input after the model.", param_hint="INPUTS")
+    graph = _loaded_beside_imports(options)
     from partita.video.pipeline.job import Job
 
-    if not is_pipeline(options):
-        if not inputs and not flow.keep_open:
-            raise typer.BadParameter("Give an input after the model.", param_hint="INPUTS")
-        return Job(decoding.pipeline_of(options.load(), options.settings), inputs, None, flow)
+    return Job(decoding.pipeline_of(graph, options.settings), inputs, None, flowing.flow(keep_open=keep_open))
+
+
+def _loaded_beside_imports(options: ModelOptions) -> "Graph":
+    """Reading and hashing the weights takes about as long as importing what runs them, and needs no GIL."""
+    if not options.model.is_file():
+        return options.load()
+    with importing():
+        import partita.graph.load  # noqa: F401 (both threads need it)
+
+        with importing_meanwhile("partita.cli.reports.run"):
+            return options.load()
+
+
+def _pipeline_job(
+    options: ModelOptions, inputs: Sequence[str], decoding: DecodingOptions, flow: "Flow"
+) -> "Job":
+    from partita.video.pipeline.job import Job
+
     job = Job(_pipeline(options, decoding), inputs, None, flow)
     job.files += [Path(name) for name in device_names(options, job) if name.lower().endswith(".toml")]
     return job
@@ -50,23 +79,31 @@ def sampled_job(options: ModelOptions, source: str | None) -> "Job":
             raise typer.BadParameter("Give an input after the model.", param_hint="INPUT")
         return sampling_job(options.load(), source, options.settings)
     if source is not None:
-        return open_job(options, [source], DecodingOptions(), Flow(retries=0))
+        return _pipeline_job(options, [source], DecodingOptions(), Flow(retries=0))
     flow = Flow(retries=0, keep_open=True, on_stream_failure="continue")
     return Job(_pipeline(options, DecodingOptions()), [], None, flow)
 
 
 def plan_job(
-    options: ModelOptions, job: "Job", rehearsal: "Rehearsal | None" = None, *, is_shown: bool = False
+    options: ModelOptions,
+    job: "Job",
+    rehearsal: "Rehearsal | None" = None,
+    *,
+    is_shown: bool = False,
+    quiet: bool = False,
 ) -> "Plans":
-    """The host's time to decode the first input is counted. `is_shown` is as for `plan_steps`."""
-    from partita.cli.reports.plan import budget_summary
+    """The host's time to decode the first input is counted.
+
+    `is_shown` is as for `plan_steps`, and `quiet` as for `ModelOptions.partition`.
+    """
     from partita.video.frame_time import frame_s
-    from partita.video.pipeline.planning.placing import plan_steps
-    from partita.video.pipeline.planning.plan_file import SavedPlans
     from partita.video.pipeline.plans import Plans
 
     if job.pipeline.is_plain:
-        return Plans.of_one(options.partition(job.graph, frame_s(job)))
+        return Plans.of_one(options.partition(job.graph, frame_s(job), quiet=quiet))
+    from partita.video.pipeline.planning.placing import plan_steps
+    from partita.video.pipeline.planning.plan_file import SavedPlans
+
     if options.plan_file is not None:
         saved = SavedPlans(options.plan_file, job.pipeline)
         others = options.opened(name for name in options.device_names if name not in saved.devices)
@@ -86,22 +123,24 @@ def plan_job(
         **_accuracy(options),
     )
     for name, plan in plans.by_step.items():
-        if plan.budget:
-            say(f"{name}: {budget_summary(plan, plan.budget)}")
+        if not quiet:
+            say_budget(plan, name)
     return plans
 
 
-def plan_for(options: ModelOptions, source: str | None, out: Path | None) -> "Planned":
+def plan_for(
+    options: ModelOptions, source: str | None, out: Path | None, *, quiet: bool = False
+) -> "Planned":
     """For `plan` and `view`, which place as `run` would on `source`. `out` is to be written afterwards."""
     from partita.support.files import refuse_overwriting
     from partita.video.pipeline.plans import Plans
 
     if source is None and not is_pipeline(options):
-        return planned(Plans.of_one(options.partition(options.load(out))), None)
+        return planned(Plans.of_one(options.partition(options.load(out), quiet=quiet)), None)
     job = sampled_job(options, source)
     if out:
         refuse_overwriting(out, [*options.files, *job.files])
-    return planned(plan_job(options, job, is_shown=True), job)
+    return planned(plan_job(options, job, is_shown=True, quiet=quiet), job)
 
 
 def planned(plans: "Plans", job: "Job | None") -> "Planned":

@@ -117,15 +117,21 @@ class ModelOptions:
     def load(self, output: Path | None = None) -> "Graph":
         """Wrong usage is refused here, before any work. So is an `output` that is one of the inputs."""
         from partita.support.files import refuse_overwriting
-        from partita.video.sources.urls import without_secrets
 
-        if (shown := without_secrets(str(self.model))) != str(self.model) and not self.model.exists():
-            raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
+        if not self.model.exists():
+            self._refuse_address()
         self._demands()
         graph = self._graph()
         if output:
             refuse_overwriting(output, [*graph.files, *self.files])
         return graph
+
+    def _refuse_address(self) -> None:
+        """A camera's address in the model's place must not show its password in the error."""
+        from partita.video.sources.urls import without_secrets
+
+        if (shown := without_secrets(str(self.model))) != str(self.model):
+            raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
 
     def _graph(self) -> "Graph":
         from partita.graph.partition.plan_file import read_plan
@@ -144,10 +150,17 @@ class ModelOptions:
         return graph
 
     def partition(
-        self, graph: "Graph", frame_s: float | None = None, samples: "list[dict[str, Array]] | None" = None
+        self,
+        graph: "Graph",
+        frame_s: float | None = None,
+        samples: "list[dict[str, Array]] | None" = None,
+        *,
+        quiet: bool = False,
     ) -> "Plan":
-        """`samples` are those of --samples, if they have been read already. `frame_s` comes with an input."""
-        from partita.cli.reports.plan import budget_summary
+        """`samples` are those of --samples, if they have been read already. `frame_s` comes with an input.
+
+        If `quiet`, the caller says how the budget was held.
+        """
         from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
@@ -174,8 +187,8 @@ class ModelOptions:
             rewrites=self.rewrites,
             **self._demands(),
         )
-        if plan.budget:
-            say(budget_summary(plan, plan.budget))
+        if not quiet:
+            say_budget(plan)
         return plan
 
     def _demands(self) -> dict[str, Any]:
@@ -236,6 +249,14 @@ class ModelOptions:
             names = ", ".join(device.name for device in request.devices)
             say(f"It runs on {names}. Only the same chip can take a device's place.", "yellow")
         return plan
+
+
+def say_budget(plan: "Plan", step: str = "") -> None:
+    if plan.budget:
+        from partita.viewer.verdicts import budget_summary
+
+        summary = budget_summary(plan, plan.budget)
+        say(f"{step}: {summary}" if step else summary)
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -134,7 +134,7 @@ class FlowOptions:
         str | None, typer.Option(metavar="KIND", help="Decode on this hardware, as in cuda or cuda:1.")
     ] = None
 
-    def flow(self) -> "Flow":
+    def flow(self, *, keep_open: bool = False) -> "Flow":
         from partita.video.pipeline.flow import Flow
 
         return Flow(
@@ -147,6 +147,7 @@ class FlowOptions:
             on_device_failure=self.on_device_failure.value,
             device_timeout_s=self.device_timeout,
             on_stream_failure=self.on_stream_failure.value,
+            keep_open=keep_open,
             ca_file=self.ca_file,
             hwaccel=self.hwaccel,
         )

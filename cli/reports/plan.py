@@ -16,9 +16,6 @@ from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import Segment
 from partita.viewer import verdicts, words
 from partita.viewer.planned import Planned
-from partita.viewer.verdicts import budget_summary
-
-__all__ = ["budget_summary", "print_plan", "print_plans"]
 
 _OPS_SHOWN = 4
 _PROVISIONAL = "Some sizes are open, so this plan is provisional. Fix them with --shape."
@@ -64,7 +61,7 @@ def print_plan(console: Console, plan: Plan) -> None:
         _rivals(plan, explanation),
     )
     if plan.budget:
-        console.print(f"\n{budget_summary(plan, plan.budget)}")
+        console.print(f"\n{verdicts.budget_summary(plan, plan.budget)}")
     console.print(
         f"\nModelled, not measured: {plan.predicted_fps:.1f} {unit}, limited by {plan.bottleneck}; "
         f"{plan.predicted_latency_s * 1e3:.2f} ms for one {'frame' if unit == 'frames/s' else 'batch'} alone."

@@ -8,8 +8,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from partita.cli.console import console, say
 from partita.cli.reports.tables import count, print_table
-from partita.video import Result, Results
+from partita.video.pipeline.job import Result
 from partita.video.pipeline.local import LocalRun
+from partita.video.pipeline.results import Results
 from partita.video.sinks.outputs import STDOUT, Destination
 from partita.video.sinks.summary import Summary, write_results
 

@@ -81,7 +81,7 @@ class Trial:
         level = max(map(abs, self._ranges.get(name, (0.0, _SMALLEST_SCALE)))) / _INT8_LEVELS
         return _root_mean_square(errors) <= _INT8_TOLERANCE * _root_mean_square(right) + 2 * level
 
-    def _noise(self, value: Value, rng: np.random.Generator) -> Array:
+    def _noise(self, value: Value, rng: "np.random.Generator") -> Array:
         if np.dtype(value.dtype).kind != "f":
             return np.ones(value.dims, value.dtype)  # safe as divisors, and mostly as indices
         noise = rng.standard_normal(value.dims, np.float32)

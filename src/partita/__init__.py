@@ -3,8 +3,9 @@
 Names are imported on first use, so that the command starts quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from partita.support.imports import on_first_use
 
 if TYPE_CHECKING:
     from partita import backend, devices, video
@@ -24,31 +25,20 @@ if TYPE_CHECKING:
 __all__ = ["Engine", "Graph", "GraphBuilder", "PartitaError", "Plan", "backend", "check", "explain", "load_plan", "save_plan", "devices", "load", "partition", "partition_together", "video", "view"]
 
 _HOMES = {
-    "Engine": "runtime.engine",
-    "Graph": "graph.ir",
-    "GraphBuilder": "graph.builder",
-    "PartitaError": "support.errors",
-    "Plan": "graph.partition.plan",
-    "check": "runtime.accuracy.check",
-    "explain": "graph.partition.explanation",
-    "load": "graph.load",
-    "load_plan": "runtime.saved_plans",
-    "partition": "runtime.planning",
-    "partition_together": "runtime.together",
-    "save_plan": "runtime.saved_plans",
-    "view": "viewer.formats",
+    "Engine": "partita.runtime.engine",
+    "Graph": "partita.graph.ir",
+    "GraphBuilder": "partita.graph.builder",
+    "PartitaError": "partita.support.errors",
+    "Plan": "partita.graph.partition.plan",
+    "check": "partita.runtime.accuracy.check",
+    "explain": "partita.graph.partition.explanation",
+    "load": "partita.graph.load",
+    "load_plan": "partita.runtime.saved_plans",
+    "partition": "partita.runtime.planning",
+    "partition_together": "partita.runtime.together",
+    "save_plan": "partita.runtime.saved_plans",
+    "view": "partita.viewer.formats",
 }
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
 if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
-
-    def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            return getattr(import_module(f"partita.{_HOMES[name]}"), name)
-        if name in __all__:
-            return import_module(f"partita.{name}")
-        raise AttributeError(f"module 'partita' has no attribute {name!r}")
+    __getattr__, __dir__ = on_first_use(__name__, _HOMES)

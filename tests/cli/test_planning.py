@@ -121,3 +121,9 @@ def test_a_budget_is_held_on_a_pipe_which_can_be_read_only_once(command):
 def test_a_checks_report_never_overwrites_its_input(command):
     (command.folder / "link.html").symlink_to("clip.mp4")
     assert "overwrite an" in command("check", "m.onnx", "clip.mp4", "--report", "link.html", status=1).stderr
+
+
+@pytest.mark.parametrize(("flags", "where"), [((), "stdout"), (("--json",), "stderr")])
+def test_a_plan_tells_of_its_budget_once(command, flags, where):
+    run = command("plan", "m.onnx", *ON_FPGA, "--min-cosine", 0.999, "--samples", "clip.mp4", *flags)
+    assert (run.stdout + run.stderr).count("moved 1 node") == getattr(run, where).count("moved 1 node") == 1

@@ -54,6 +54,19 @@ def with_shaky_device(tmp_path):
     return os.environ | {"PYTHONPATH": os.pathsep.join([*sys.path, str(ROOT), str(about.parent)])}
 
 
+def test_a_plain_run_on_the_cpu_imports_only_what_it_uses(folder):
+    code = "import atexit, sys; from partita.cli.main import main; "
+    code += "atexit.register(lambda: print(*sys.modules)); main()"
+    command = sys.executable, "-c", code, "run", MODEL, "clip.mp4", "--frames", "1"
+    record, modules = subprocess.check_output(command, cwd=folder, text=True).splitlines()
+    assert json.loads(record)["frame"] == 0
+    ours = "devices.fpga", "devices.bm.device", "devices.roofline", "runtime.accuracy", "service"
+    ours += "viewer.page", "viewer.pictures", "viewer.traces", "video.cluster", "video.pipeline.planning"
+    unused = (*(f"partita.{name}" for name in ours), "openvino", "ray", "trackers", "cv2", "yaml", "pi_heif")
+    assert "partita.devices.cpu.device" in modules.split()
+    assert [name for name in modules.split() if name.startswith(unused)] == []
+
+
 def test_a_folder_and_an_array_are_batched_with_the_settings_beside_the_model(tmp_path):
     scene, photos = Scene(7), tmp_path / "my 写真"
     photos.mkdir()

@@ -93,7 +93,7 @@ def _mixed_output(wide: Graph, alone: Graph | None, rows: int) -> str | None:
     return None
 
 
-def _unlike_frames(value: Value, generator: np.random.Generator) -> Array:
+def _unlike_frames(value: Value, generator: "np.random.Generator") -> Array:
     """Noise whose level differs by row, since a mean over rows of equal noise would be that of each."""
     levels = np.linspace(0.3, 1, value.dims[0], dtype=np.float32).reshape(-1, *[1] * (len(value.dims) - 1))
     noise: Array = generator.random(value.dims, np.float32) * levels

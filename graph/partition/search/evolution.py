@@ -59,7 +59,7 @@ def _fittest(population: Array, scores: Array, most: int) -> tuple[Array, Array]
     return population[:, columns[:most]], distinct[:most]
 
 
-def _graft(space: Space, parents: Array, donors: Array, rng: np.random.Generator) -> Array:
+def _graft(space: Space, parents: Array, donors: Array, rng: "np.random.Generator") -> Array:
     size, count = parents.shape
     each = np.arange(count)
     # Half of the stretches start where the device changes, since moving a cut is what balances loads.

@@ -1,10 +1,13 @@
 """Pipeline files as people write them, and what is said of bad ones."""
 
+from unittest import mock
+
 import onnx
 import pytest
 from PIL import Image
 
-from partita import PartitaError
+import partita
+from partita import Graph, PartitaError
 from partita.video import Pipeline, stream
 from tests.support.graphs import chain
 from tests.support.pipelines import moving_square, pooled
@@ -116,3 +119,10 @@ def test_a_bad_file_gets_one_line_before_anything_is_compiled(site, tmp_path, te
         stream(Pipeline.load(saved(site, text)), [picture], devices=[Probe("p", lambda *x: phases.append(x))])
     assert "\n" not in str(caught.value)
     assert not phases
+
+
+def test_a_pipeline_makes_no_copy_of_its_model():
+    graph = partita.load(pooled(16))
+    with mock.patch.object(Graph, "__deepcopy__", create=True) as copying:
+        assert Pipeline({"shapes": {"model": graph}}).models["shapes"].model is graph
+    copying.assert_not_called()

@@ -119,7 +119,7 @@ class Pipeline:
                     hint = suggestion(step.on, steps) or f" The steps are {listing(steps)}."
                     raise VideoError(f"{self.where(name)} is on {step.on!r}, which is no step.{hint}")
                 self.dag.add_edge(step.on, name)
-        for cycle in nx.simple_cycles(self.dag.reverse()):
+        for cycle in nx.simple_cycles(self.dag.reverse(copy=False)):
             first = cycle.index(min(cycle, key=list(steps).index))
             names = [*cycle[first:], *cycle[: first + 1]]
             raise VideoError(
