@@ -57,6 +57,10 @@ class Ledger:
                 counts.failed[failed] += 1
             return True
 
+    def forget(self, stream: int) -> None:
+        with self._lock:
+            self._counts.pop(stream, None)
+
     def close(self) -> None:
         with self._lock:
             self.closed = True

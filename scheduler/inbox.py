@@ -57,8 +57,10 @@ class Inbox(Generic[T]):
     def put(self, stream: int, frame: T, *, live: bool) -> bool:
         """Returns whether more frames are wanted."""
         ticket = Ticket(stream, frame, live, time.perf_counter())
-        self._ledger.add(stream, read=1)
         with self._room:
+            if stream not in self._waiting:  # its end has been taken, so its counts are final
+                return False
+            self._ledger.add(stream, read=1)
             if not live:
                 self._room.wait_for(lambda: self._is_over(stream) or len(self._waiting[stream]) < self._batch)
             if self._is_over(stream):

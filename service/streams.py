@@ -54,16 +54,16 @@ class Streams:
         run.on_stream_end.append(self._end)
         job = run.job
         self._kinds = {name: step.kind for name, step in job.pipeline.steps.items()}
-        for stream, source in enumerate(job.sources):
-            name = job.given_names[stream] = job.given_names[stream] or f"stream{stream}"
+        for stream, given in job.inputs.items():
+            name = given.given_name = given.given_name or f"stream{stream}"
             try:
                 self._check_room(name)
             except Refusal as refusal:
                 raise PartitaError(f"The stream {name!r} cannot be served. {refusal}") from None
-            given = source if isinstance(source, str) else source.name
-            channel = Channel(name, given, self._kinds, is_saved=False)
+            source = given.source if isinstance(given.source, str) else given.source.name
+            channel = Channel(name, source, self._kinds, is_saved=False)
             self._enrol(channel, stream)
-            self._open_outputs(channel, stream, is_sole=len(job.sources) == 1)
+            self._open_outputs(channel, stream, is_sole=len(job.inputs) == 1)
 
     @property
     def channels(self) -> list[Channel]:
@@ -192,7 +192,7 @@ class Streams:
             reader.is_held = channel.is_behind
 
     def _open_outputs(self, channel: Channel, stream: int, *, is_sole: bool) -> None:
-        name, fps, sinks = channel.name, self.run.job.rates[stream], dict[str, Resuming]()
+        name, fps, sinks = channel.name, self.run.job.inputs[stream].fps, dict[str, Resuming]()
         if (archive := self._keeping.archive) is not None:
             sinks["mp4"] = Recorder(archive, name, "mp4", partial(growing_video, fps=fps))
             sinks["jsonl"] = Recorder(archive, name, "jsonl", growing_lines)
@@ -213,8 +213,9 @@ class Streams:
             channel.stream = None
             if problems := self.run.problems_by_stream().get(stream):
                 channel.problem = problems[-1]
-            if (error := self.run.failures.pop(stream, None)) is not None:
+            if (error := self.run.failures.get(stream)) is not None:
                 channel.fail(str(error))
+            self.run.forget(stream)
             if channel.is_removed or not (channel.has_failed and channel.is_camera):
                 channel.finish()
 

@@ -122,7 +122,7 @@ def _timed_run(name: str, job: Job, plans: Plans, seconds: float, *, serial: boo
                     yield frame.changed(index=index, time=index / video.fps)
 
     looped = copy.copy(job)
-    looped.sources = [Items(job.names[0], frames())]
+    looped.inputs = {0: replace(job.inputs[0], source=Items(job.inputs[0].name, frames()))}
     looped.flow = replace(job.flow, keep_open=False, on_stream_failure="error")
     engines = engines_for(looped, plans, spans.append)
     sums_s: dict[str, float] = defaultdict(float)

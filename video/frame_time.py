@@ -13,7 +13,7 @@ _TIMED_FRAMES = 4
 
 def frame_s(job: Job) -> float:
     """The CPU time of decoding and preparing, or 0 for an input that cannot be read twice or is too short."""
-    if not job.sources or not job.is_on_disk(0):
+    if not job.inputs or not job.is_on_disk(0):
         return 0.0
     marks_s = []
     with contextlib.suppress(VideoError), job.open(0) as video:  # the run itself will report it

@@ -23,7 +23,7 @@ def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
 
 def sample_frames(job: Job, most: int) -> list[Frame]:
     """For at most `most` batches: from all over a file, or from the start of an input that may never end."""
-    [source], wanted = job.sources, most * job.flow.batch
+    source, wanted = job.inputs[0].source, most * job.flow.batch
     count = wanted
     if isinstance(source, str) and not is_stream(source):
         with job.open(0) as video:

@@ -128,7 +128,7 @@ def write(results: Iterable[Result], *paths: str | os.PathLike[str]) -> list[Pat
     """
     if (run := results if isinstance(results, Results) else Relay.of(results)) is None:
         return []
-    summary = write_results(run, destinations(paths, len(run.job.sources), run.job.files), lambda _: None)
+    summary = write_results(run, destinations(paths, len(run.job.inputs), run.job.files), lambda _: None)
     if summary.interrupted:
         raise KeyboardInterrupt
     return list(summary.files)

@@ -37,7 +37,7 @@ def check_pipeline(
         suffix = f".{folder_name(name, number)}{report.suffix}"
         pages[name] = report.with_suffix(suffix) if len(job.models) > 1 else report
         refuse_overwriting(pages[name], [*options.files, *job.files])
-    rehearsal = rehearsal_on(job, job.sources[0], frames, job.given_names[0])
+    rehearsal = rehearsal_on(job, job.inputs[0].source, frames, job.inputs[0].given_name)
     plans = plan_job(options, job, None if options.samples or options.precision else rehearsal)
     for number, (name, plan) in enumerate(plans.by_step.items()):
         if not (batches := rehearsal.samples(name)):

@@ -60,7 +60,7 @@ def run(
         from partita.video.pipeline.local import LocalRun
         from partita.video.sinks.outputs import STDOUT, destinations
 
-    places = destinations(out or [STDOUT], len(job.sources), protected=[*options.files, *job.files])
+    places = destinations(out or [STDOUT], len(job.inputs), protected=[*options.files, *job.files])
     results: Results
     if ray is not None:
         results = _on_cluster(options, job, ray, places)

@@ -114,7 +114,7 @@ def serve(
             keeping.archive.check()
         job = open_job(options, sources, decoding, flowing, keep_open=True)
         for stream, name in enumerate(names):
-            job.given_names[stream] = name or job.given_names[stream]
+            job.inputs[stream].given_name = name or job.inputs[stream].given_name
         address, port = listener.getsockname()[:2]
         page = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
         run = LocalRun.of(job, plans := plan_job(options, job))

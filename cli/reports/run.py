@@ -86,13 +86,13 @@ def _print_counts(results: Results) -> None:
         rows = [
             (
                 stream,
-                results.job.given_names[stream] or name,
+                each.given_name or each.name,
                 x.read,
                 x.delivered,
                 _by_reason(x.dropped),
                 _by_reason(x.failed),
             )
-            for stream, (name, x) in enumerate(zip(results.job.names, streams, strict=True))
+            for (stream, each), x in zip(results.job.inputs.items(), streams, strict=True)
         ]
         columns = [">stream", "input", ">read", ">delivered", "dropped", "failed"]
         print_table(console(stderr=True), "Frames", columns, rows)

@@ -55,6 +55,17 @@ def test_cameras_of_any_size_come_and_go_and_every_frame_is_counted(camera):
     until(lambda: not [x for x in set(threading.enumerate()) - threads if "partita" in x.name])
 
 
+def test_nothing_is_kept_of_a_stream_that_was_removed(camera):
+    with serving() as client:
+        client.add("stays", camera.url)
+        for _ in range(3):
+            client.add("goes", camera.url)
+            client.delivers("goes", 1)
+            assert client.delete("/api/streams/goes").json()["counts"]["delivered"] >= 1
+        assert list(client.run.job.inputs) == list(client.run.ledger._counts) == [0]
+        client.delivers("stays")
+
+
 def test_a_camera_that_is_down_is_shown_so_and_comes_back(camera, caplog):
     with HttpCamera() as shaky, dead_camera() as dead, serving(inputs=[dead]) as client:
         client.add("good", camera.url)

@@ -71,6 +71,7 @@ def serving(model=None, inputs=(), settings=levels.AS_IS, token=None, cameras=()
         try:
             assert ready.wait(PATIENCE_S)
             with Client(address, token) as client:
+                client.run = run
                 yield client
         finally:
             run.close()

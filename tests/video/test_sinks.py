@@ -27,7 +27,7 @@ def lines_in(path):
 
 
 def write(results, *outs, on_result=lambda result: None):
-    return write_results(results, destinations(outs, len(results.job.sources), ()), on_result)
+    return write_results(results, destinations(outs, len(results.job.inputs), ()), on_result)
 
 
 def clip_with_a_tone(path, codec, rate=44_100):

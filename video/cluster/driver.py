@@ -68,7 +68,7 @@ class ClusterRun(Results):
     ) -> None:
         """Without `pictures` or `outputs`, results come without those, which spares the network."""
         super().__init__(job)
-        for source in job.sources:
+        for source in (each.source for each in job.inputs.values()):
             if not isinstance(source, str):
                 raise VideoError(f"Another machine cannot read {source.name}. Give paths or URLs.")
         self._ray, self._address, self._resources = import_ray(), address, resources_for(devices)
@@ -78,7 +78,7 @@ class ClusterRun(Results):
         self._actors: list[_Actor] = []
         self._pulls: dict[Any, _Share] = {}
         self._numbers = itertools.count()
-        self._positions: dict[int, tuple[int, float] | None] = dict.fromkeys(range(len(job.sources)))
+        self._positions: dict[int, tuple[int, float] | None] = dict.fromkeys(job.inputs)
         self._problems: dict[int, list[str]] = {}
         self._live: set[int] = set()
         self._ended: list[int] = []
@@ -208,7 +208,7 @@ class ClusterRun(Results):
         if share.actor in self._actors:
             self._actors.remove(share.actor)
             self._ray.kill(share.actor.handle)
-        names = ", ".join(self.job.names[stream] for stream in share.streams)
+        names = ", ".join(self.job.inputs[stream].name for stream in share.streams)
         self._deaths.update(share.streams)
         if self._deaths[share.streams[0]] > _MOST_DEATHS:
             raise VideoError(f"Workers keep dying on {names}. Ray says: {brief(error, 600)}") from error

@@ -56,6 +56,21 @@ class Result:
         return vars(self) | {"job": None}
 
 
+@dataclass
+class Input:
+    """What is known of a stream before it is read."""
+
+    source: str | Video
+    """A name, if it can be opened again. So only the inputs that are being read hold a file."""
+    name: str
+    given_name: str | None
+    """What the user calls the stream, for its records."""
+    fps: float
+    sound: Sound | None
+    frame_count: int
+    """How many frames will be read, or 0 if that is not known."""
+
+
 class Job:
     """Checks every input, and fits the models to the first. Plan their graphs, and hand both to a run."""
 
@@ -68,17 +83,12 @@ class Job:
         if not inputs and not flow.keep_open:
             way_out = "" if self.pipeline.is_plain else " Give one, or add a [streams.NAME] table with a url."
             raise VideoError(f"No input is given.{way_out}")
-        self.sources: list[str | Video] = []
-        """By name, those that can be opened again. So only the inputs that are being read hold a file."""
-        self.names: list[str] = []
-        self.given_names: list[str | None] = []
-        """What the user calls each stream, for its records."""
-        self.rates: list[float] = []
-        self.sounds: list[Sound | None] = []
+        self.inputs: dict[int, Input] = {}
+        """By stream. They are numbered from 0, and no number is given twice."""
         self.files: list[Path] = [self.pipeline.file] if self.pipeline.file else []
         """What no output may overwrite."""
         self.has_pictures = True
-        self._counts: list[int] = []
+        self._next_stream = 0
         given = self._load()
         self._given, self._rows = next(iter(given.values()))
         self._declared = of_one_frame(self._given, self._given.inputs, self._rows)
@@ -100,7 +110,8 @@ class Job:
 
     @property
     def expected_frames(self) -> int | None:
-        return sum(self._counts) if all(self._counts) else None
+        counts = [each.frame_count for each in self.inputs.values()]
+        return sum(counts) if all(counts) else None
 
     @property
     def frames_together(self) -> int:
@@ -124,12 +135,11 @@ class Job:
 
     def add(self, source: Source, name: str | None = None) -> int:
         """Check one more input, and give its stream's number."""
-        self._check(source, name, lenient=False)
-        return len(self.sources) - 1
+        return self._check(source, name, lenient=False)
 
     def open(self, stream: int, *, patient: bool = False) -> Video:
         """Among several inputs, a camera that is down is waited for, so that it does not stop the others."""
-        return self._open(self.sources[stream], patient or len(self.sources) > 1 or self.flow.keep_open)
+        return self._open(self.inputs[stream].source, patient or len(self.inputs) > 1 or self.flow.keep_open)
 
     def open_other(self, source: Source) -> Video:
         """One that is no stream of the job's, such as its samples."""
@@ -137,7 +147,7 @@ class Job:
 
     def is_on_disk(self, stream: int) -> bool:
         """Whether it can be read beforehand, with nothing lost and no camera to wait for."""
-        source = self.sources[stream]
+        source = self.inputs[stream].source
         return isinstance(source, str) and not is_stream(source)
 
     def batch(self, frames: Sequence[Frame]) -> Handed:
@@ -156,7 +166,7 @@ class Job:
             "width": size[0],
             "height": size[1],
         }
-        if (called := self.given_names[stream]) is not None:
+        if (called := self.inputs[stream].given_name) is not None:
             record["name"] = called
         if frame.file is not None:
             record["file"] = frame.file
@@ -184,8 +194,8 @@ class Job:
 
     def _check(
         self, source: Source, given_name: str | None, *, lenient: bool, among_others: bool = False
-    ) -> None:
-        """Note what is known of an input. A file's first frame is tried, but nothing is waited for.
+    ) -> int:
+        """Note an input, and give its number. A file's first frame is tried, but nothing is waited for.
 
         If `lenient`, a file that cannot be read fails only when its turn comes.
         """
@@ -210,18 +220,18 @@ class Job:
                 require_picture_input(self._given, self._rows)
         if first is not None and not (lenient and among_others and not self.flow.keep_open):
             check_points(self.pipeline, self.pipeline.steps_of(given_name), first.size, video.name)
-        self.names.append(video.name)
-        self.given_names.append(given_name)
-        self.rates.append(video.fps)
-        self.sounds.append(video.sound)
         self.files += video.files
-        self._counts.append(min(filter(None, (video.frame_count, self.flow.frames)), default=0))
-        self.sources.append(name or video)
+        frame_count = min(filter(None, (video.frame_count, self.flow.frames)), default=0)
+        stream, self._next_stream = self._next_stream, self._next_stream + 1
+        self.inputs[stream] = Input(
+            name or video, video.name, given_name, video.fps, video.sound, frame_count
+        )
+        return stream
 
     def _first_frame(self) -> Frame:
         """That of the first input that has one. A camera is opened for it, and closed again."""
         problem = VideoError("No input has a frame, so the sizes that the model leaves open stay unknown.")
-        for source in self.sources:
+        for source in (each.source for each in self.inputs.values()):
             with contextlib.ExitStack() as stack:
                 try:
                     video = source if isinstance(source, Video) else stack.enter_context(self._open(source))

@@ -103,7 +103,7 @@ class LocalRun(Results):
         self._replayed: dict[int, int] = {}  # by stream: the last frame that another run has delivered
         self._may_read: Future[FileTurns] = Future()
         self._warned_late = False
-        for stream, position in (positions or dict.fromkeys(range(len(job.sources)))).items():
+        for stream, position in (positions or dict.fromkeys(job.inputs)).items():
             self._enrol(stream, position)
 
     @classmethod
@@ -132,12 +132,20 @@ class LocalRun(Results):
         return stream
 
     def remove(self, stream: int) -> None:
-        if stream not in range(count := len(self.job.sources)):
-            raise VideoError(f"There is no stream {stream!r}. The run has {count}, numbered from 0.")
+        if stream not in (streams := list(self.job.inputs)):
+            raise VideoError(f"There is no stream {stream!r}. The run has {len(streams)}, numbered from 0.")
         self._inbox.end(stream, discard=True)
         with self._lock:
             if task := self._tasks.get(stream):
                 task.cancel()
+
+    def forget(self, stream: int) -> None:
+        """Drop all that is kept of a stream that has ended, so that a run of weeks does not grow."""
+        with self._lock:
+            del self.job.inputs[stream]
+            self._problems.pop(stream, None)
+            self.failures.pop(stream, None)
+        self.ledger.forget(stream)
 
     def problems_by_stream(self) -> Mapping[int, list[str]]:
         found = self._problems.copy()
@@ -239,7 +247,7 @@ class LocalRun(Results):
         """A device's failure is the run's, bad values are the batch's, and anything else is the stream's."""
         stream, error = failed.ticket.stream, failed.error
         self.ledger.add(stream, failed=failed.stage)
-        where = f"frame {failed.ticket.frame.index} of stream {stream}, {self.job.names[stream]}"
+        where = f"frame {failed.ticket.frame.index} of stream {stream}, {self.job.inputs[stream].name}"
         if failed.step != PLAIN:
             where += f", in the step {failed.step!r}"
         if isinstance(error, DeviceFailure):

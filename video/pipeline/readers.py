@@ -57,7 +57,7 @@ class Reader:
     ) -> None:
         self._job, self._stream, self._position = job, stream, position
         self._inbox, self._ledger, self._trace = inbox, ledger, trace
-        source = job.sources[stream]
+        source, self._name = job.inputs[stream].source, job.inputs[stream].name
         self._is_file = isinstance(source, str) and not is_stream(source)
         self.video: Video | None = None
         """While it is open."""
@@ -78,9 +78,7 @@ class Reader:
                 finally:
                     lane.post(self._close)
         except RuntimeError as error:  # the system has no thread to spare
-            self._inbox.end(
-                self._stream, VideoError(f"Cannot read {self._job.names[self._stream]}: {error}.")
-            )
+            self._inbox.end(self._stream, VideoError(f"Cannot read {self._name}: {error}."))
 
     def _interrupt(self) -> None:
         self._is_wanted = False
@@ -100,7 +98,7 @@ class Reader:
             if pause := self._pump(lane):
                 return pause
         except BaseException as error:
-            failure, name = error, self._job.names[self._stream]
+            failure, name = error, self._name
             if isinstance(error, Exception) and not (isinstance(error, VideoError) and name in str(error)):
                 where = f"frame {self._index + 1} of stream {self._stream}, {name}"
                 failure = VideoError(f"Cannot read {where}: {brief(error)}")

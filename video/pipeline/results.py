@@ -63,13 +63,15 @@ class Results(ABC):
         for stream, error in self.failures.copy().items():
             found.setdefault(stream, []).append(f"it was ended. {error}")
         return [
-            f"{self.job.names[stream]}: {problem}" for stream in sorted(found) for problem in found[stream]
+            f"{self.job.inputs[stream].name}: {problem}"
+            for stream in sorted(found)
+            for problem in found[stream]
         ]
 
     @property
     def counts(self) -> list[Counts]:
         """By stream, as they stand now."""
-        return [self.ledger[stream] for stream in range(len(self.job.sources))]
+        return [self.ledger[stream] for stream in list(self.job.inputs)]
 
     def close(self) -> None:
         """From any thread. The frames in flight are dropped, and the iteration ends."""

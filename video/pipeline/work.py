@@ -96,14 +96,14 @@ class Work:
         try:
             passage.record = self._job.record_head(item.stream, item.frame)
             if (size := item.frame.size) != state.size:
-                check_points(self._job.pipeline, state.steps, size, self._job.names[item.stream])
+                check_points(self._job.pipeline, state.steps, size, self._job.inputs[item.stream].name)
                 state.size = size
         except Exception as error:
             passage.fail(PLAIN, "preprocess", error)
         return passage
 
     def _state_for(self, stream: int) -> StreamState:
-        job, given_name = self._job, self._job.given_names[stream]
+        job, given_name = self._job, self._job.inputs[stream].given_name
         steps, overlays = job.pipeline.steps_of(given_name), None
         if not job.pipeline.is_plain or job.pipeline.models[PLAIN].every > 1:
             overlays = Overlays(
@@ -112,7 +112,7 @@ class Work:
                 [name for name, step in steps.items() if isinstance(step, Finder) and step.blur],
                 list(steps),
             )
-        state = StreamState(steps, job.rates[stream], overlays)
+        state = StreamState(steps, job.inputs[stream].fps, overlays)
         state.kept.update({(step, "decoder"): x for step, x in job.decoders_of(given_name).items()})
         return state
 

@@ -170,7 +170,7 @@ class Outputs:
     def _is_live(self, stream: int | None) -> bool:
         """For None, whether any input is, or may yet be."""
         job = self._results.job
-        sources = job.sources if stream is None else [job.sources[stream]]
+        sources = [job.inputs[each].source for each in (list(job.inputs) if stream is None else [stream])]
         is_open = stream is None and job.flow.keep_open
         return is_open or any(
             is_stream(x) if isinstance(x, str) else x.live or is_stream(x.name) for x in sources
@@ -184,11 +184,12 @@ class Outputs:
             if path.suffix.lower() == ".npz":
                 return whole_arrays(path)
             return growing_lines(path) if live else whole_lines(path)
-        sound, fps = job.sounds[place.stream or 0], job.rates[place.stream or 0]
+        given = job.inputs[place.stream or 0]
+        sound, fps = given.sound, given.fps
         if (url := place.url) is None:
             if live:
                 return growing_video(path, fps)
-            cores, streams = usable_cores(), len(job.sources)
+            cores, streams = usable_cores(), len(job.inputs)
             return whole_video(path, fps, sound, threads=max(1, cores // streams) if streams > 1 else 0)
         if not live:
             return published_video(url, fps, paced=True)

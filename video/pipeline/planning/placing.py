@@ -75,10 +75,10 @@ def _rehearsal(job: Job, samples: Source | None, frames: int) -> Rehearsal | Non
     """None if there are no samples, and no input is a file."""
     stream = None
     if samples is None:
-        files = (number for number in range(len(job.sources)) if job.is_on_disk(number))
+        files = (number for number in job.inputs if job.is_on_disk(number))
         if (number := next(files, None)) is None:
             return None
-        samples, stream = job.sources[number], job.given_names[number]
+        samples, stream = job.inputs[number].source, job.inputs[number].given_name
     return rehearsal_on(job, samples, frames, stream)
 
 
@@ -106,6 +106,6 @@ def _runs(job: Job, name: str, step: Model, rehearsal: Rehearsal | None) -> floa
     if step.on is None:
         return math.prod(step.tiles or ()) / every
     if step.once or step.again_s:
-        fps = job.rates[0] if job.rates else Video.fps
+        fps = job.inputs[0].fps if job.inputs else Video.fps
         every = max(every, round(fps * (step.again_s or _USUAL_TRACK_S)))
     return (1.0 if rehearsal is None else max(_LEAST_PICTURES, rehearsal.pictures[name])) / every
