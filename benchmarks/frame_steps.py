@@ -13,8 +13,9 @@ import numpy as np
 
 import partita
 from partita.video import Settings
+from partita.video.drawing.canvas import Canvas
+from partita.video.drawing.draw import draw_fields
 from partita.video.model import FittedModel
-from partita.video.sinks.draw import draw_fields
 from partita.video.sources.decoded import Decoded
 from partita.video.sources.video import Frame
 
@@ -55,7 +56,8 @@ def main() -> None:
     def pyav() -> np.ndarray:
         return normalised(decoded.reformat(SIDE, rows, "rgb24", threads=1).to_ndarray())
 
-    ours = {"pre-process": lambda: model.batch([frame]), "draw": lambda: draw_fields(picture, record)}
+    canvas = Canvas.of(picture)
+    ours = {"pre-process": lambda: model.batch([frame]), "draw": lambda: draw_fields(canvas, record)}
     peers: list[tuple[str, str, Callable[[], object]]] = [("pre-process", "PyAV and numpy", pyav)]
     with contextlib.suppress(ImportError):
         import cv2

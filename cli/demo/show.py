@@ -13,6 +13,7 @@ from partita.cli.reports.run import run_with_progress
 from partita.devices.bm import toolchain
 from partita.support.errors import PartitaError
 from partita.support.files import write_whole, writing, written_whole
+from partita.video.drawing.canvas import Canvas
 from partita.video.pipeline.definition.pipeline import Pipeline
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
@@ -22,6 +23,7 @@ from partita.video.pipeline.plans import Plans
 from partita.video.pipeline.tracking import require_tracker
 from partita.video.sinks.encode import Encoder
 from partita.video.sinks.outputs import Destination
+from partita.video.sources.video import Frame
 from partita.video.tasks.boxes import iou
 from partita.video.tasks.task import Record
 from partita.viewer.pictures import graphviz
@@ -139,7 +141,7 @@ def known_crossings(scene: Scene, frames: int) -> int:
 def write_clip(scene: Scene, path: Path, frames: int) -> None:
     with written_whole(path) as scratch, writing(path), contextlib.closing(Encoder(scratch, FPS)) as encoder:
         for index in range(frames):
-            encoder.write(scene.draw(index), index / FPS)
+            encoder.write(Canvas(Frame(scene.draw(index), index, index / FPS)))
 
 
 def count_found(scene: Scene, record: Record) -> int:

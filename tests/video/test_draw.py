@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 
-from partita.video.sinks.draw import COLOURS, annotate, draw_fields
+from partita.video.drawing.draw import COLOURS, annotate
 from partita.video.tasks.mask import runs_of
 
 BLACK = np.zeros((120, 160, 3), np.uint8)
@@ -36,8 +36,9 @@ def test_only_keypoints_that_are_seen_are_drawn_and_joined():
 
 def test_a_mask_tints_exactly_its_pixels():
     part = np.random.default_rng(0).random((30, 20)) > 0.5
-    picture = BLACK.copy()
-    draw_fields(picture, {"masks": [{"box": [140, 90, 160, 120], **runs_of(part, (140, 90), (160, 120))}]})
+    picture = annotate(
+        BLACK, {"masks": [{"box": [140, 90, 160, 120], **runs_of(part, (140, 90), (160, 120))}]}
+    )
     np.testing.assert_array_equal(picture.any(axis=2), np.pad(part, [(90, 0), (140, 0)]))
 
 

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from partita.video.sinks.draw import annotate
-from partita.video.sinks.overlay import Overlays, picture_of
+from partita.video.drawing.draw import annotate
+from partita.video.drawing.overlay import Overlays
+from partita.video.drawing.overlay import drawn as canvas_of
 from partita.video.sources.video import Frame
 
 NOISE = np.random.default_rng(0).integers(0, 256, (200, 320, 3), np.uint8)
@@ -13,7 +14,10 @@ NOISE = np.random.default_rng(0).integers(0, 256, (200, 320, 3), np.uint8)
 
 def picture(overlays, record, index=0):
     overlay = overlays and pickle.loads(pickle.dumps(overlays.update(record, index / 25)))
-    return picture_of(SimpleNamespace(frame=Frame(NOISE, index, index / 25), record=record, overlay=overlay))
+    canvas = canvas_of(SimpleNamespace(frame=Frame(NOISE, index, index / 25), record=record, overlay=overlay))
+    # The encoder would show any other tile as it was, unblurred.
+    assert canvas.touched[(canvas.rgb != NOISE).reshape(25, 8, 40, 24).any(axis=(1, 3))].all()
+    return canvas.rgb
 
 
 def is_blurred(pixels, box):

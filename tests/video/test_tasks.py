@@ -7,11 +7,12 @@ from PIL import Image
 import partita
 from partita.graph.ir import Value
 from partita.video import Settings, View
+from partita.video.drawing.draw import annotate
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
-from partita.video.sinks.draw import annotate
 from partita.video.sources.video import Frame
-from partita.video.tasks import make_task
+from partita.video.tasks import TASKS, make_task
+from partita.video.tasks.boxes import iou
 from tests.support.graphs import chain, parse, weights
 from tests.support.heads import fit
 from tests.support.oracle import assert_matches
@@ -228,3 +229,18 @@ def test_an_unwritten_batch_gives_what_a_written_one_does(device):
     frames = [Frame(ORANGE, 0, 0), Frame(ORANGE[:, :50] // 2, 1, 0)]
     with partita.Engine(partita.partition(model.graph, [device], objective="priority")) as engine:
         assert_matches(engine.run(model.batch(frames, unwritten=True)), engine.run(model.batch(frames)), 0)
+
+
+@pytest.mark.parametrize("count", [2, 16, 17, 200])
+def test_suppression_keeps_what_a_plain_loop_keeps(count):
+    generator = np.random.default_rng(count)
+    middles, sides = generator.uniform(30, 70, (2, count)), generator.uniform(10, 40, (2, count))
+    scores = generator.uniform(0.5, 1, (3, count))
+    head = np.concatenate([middles, sides, scores])[None]
+    boxes, kept = np.concatenate([middles - sides / 2, middles + sides / 2]).T, []
+    for row in np.argsort(-scores.max(axis=0)):
+        rivals = [other for other in kept if scores[:, other].argmax() == scores[:, row].argmax()]
+        if (iou(boxes[row], boxes[rivals]) <= 0.45).all():
+            kept.append(row)
+    found = TASKS["yolov8"](Settings()).decode({"head": head}, View.of(100, 100, (100, 100)))
+    np.testing.assert_allclose([item["box"] for item in found["detections"]], boxes[kept], atol=0.06)

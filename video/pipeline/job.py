@@ -9,6 +9,7 @@ from pathlib import Path
 from partita.graph.ir import Array, Graph
 from partita.runtime.batches import Handed
 from partita.support.errors import VideoError
+from partita.video.drawing.overlay import Overlay
 from partita.video.model import require_picture_input
 from partita.video.pipeline.definition.pipeline import Pipeline, of_one_model, tracks
 from partita.video.pipeline.definition.steps import Call, Model, naming
@@ -24,7 +25,6 @@ from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.runners.rules import function_of
 from partita.video.pipeline.tracking import require_tracker
 from partita.video.settings import Settings
-from partita.video.sinks.overlay import Overlay
 from partita.video.sources import Source, open_source
 from partita.video.sources.arrays import Items
 from partita.video.sources.camera import Reconnection

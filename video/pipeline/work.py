@@ -21,6 +21,7 @@ from typing import TypeAlias
 from partita.scheduler.inbox import End, Ticket
 from partita.scheduler.lanes import Lane, settle
 from partita.scheduler.statistics import Trace
+from partita.video.drawing.overlay import Overlays
 from partita.video.pipeline.definition.pipeline import tracks
 from partita.video.pipeline.definition.steps import PLAIN, Call, Finder, Line, Zone
 from partita.video.pipeline.fitting import check_points
@@ -30,7 +31,6 @@ from partita.video.pipeline.runners.model import ModelRunner
 from partita.video.pipeline.runners.passage import Failed, Passage, Stage, StreamState
 from partita.video.pipeline.runners.rules import CallRunner, CounterRunner
 from partita.video.pipeline.runners.runner import Runner
-from partita.video.sinks.overlay import Overlays
 from partita.video.sources.video import Frame
 
 _NO_BATCH = -1

@@ -1,16 +1,16 @@
-"""Writing RGB frames as H.264 that keeps their timestamps."""
+"""Writing frames as H.264 that keeps their timestamps."""
 
 import logging
 from fractions import Fraction
 from pathlib import Path
 
 import av
-import numpy as np
 from av.container import OutputContainer
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange
 
-from partita.graph.ir import Array
+from partita.video.drawing.canvas import Canvas
 from partita.video.sinks.sound import SoundTrack
+from partita.video.sinks.yuv import YuvConverter
 from partita.video.sources.video import Sound
 
 OPTIONS = {"preset": "veryfast", "crf": "20"}
@@ -45,44 +45,34 @@ class Encoder:
         self._stream = self._container.add_stream("libx264", rate, options=options)
         codec = self._codec = self._stream.codec_context
         codec.pix_fmt = "yuv420p"
-        codec.time_base, codec.colorspace, codec.color_range = _TICK_S, Colorspace.ITU709, ColorRange.MPEG
+        codec.time_base, codec.color_range = _TICK_S, ColorRange.MPEG
         # With reordered frames, an MP4 of uneven timestamps gets a wrong duration and loses its last ones.
         codec.max_b_frames = 0
         codec.thread_type, codec.thread_count = "SLICE" if live else "FRAME", threads
         self._sound = SoundTrack.of(sound, self._container) if sound else None
-        self._reformatter = VideoReformatter()  # it keeps its tables from frame to frame
+        self._converter: YuvConverter | None = None
         self._live, self._frame_ticks = live, round(1 / rate / _TICK_S)
         self._last_tick: int | None = None
         self._shift = self._key_tick = 0
 
-    def start(self, rgb: Array, pixel_aspect: Fraction = Fraction(1)) -> None:
+    def start(self, canvas: Canvas) -> YuvConverter:
         """Write the header, for pictures like this one. The first `write` does it otherwise."""
-        height, width, _ = rgb.shape
-        self._codec.height, self._codec.width = height + height % 2, width + width % 2
-        if pixel_aspect != 1:
-            self._codec.sample_aspect_ratio = pixel_aspect
+        codec, width, height = self._codec, canvas.width, canvas.height
+        converter = self._converter = YuvConverter(canvas)
+        (codec.width, codec.height), codec.colorspace = converter.size, converter.matrix
+        if canvas.frame.pixel_aspect != 1:
+            codec.sample_aspect_ratio = canvas.frame.pixel_aspect
         if self._live:
-            self._codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
+            codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
         elif height % 2 or width % 2:
             _log.info("H.264 needs even sides, so the %dx%d video is padded by a pixel.", width, height)
         self._container.start_encoding()
+        return converter
 
-    def write(self, rgb: Array, time_s: float, pixel_aspect: Fraction = Fraction(1)) -> None:
-        if not self._codec.is_open:
-            self.start(rgb, pixel_aspect)
-        height, width, _ = rgb.shape
-        if height % 2 or width % 2:
-            rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-        frame = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24"),
-            self._codec.width,
-            self._codec.height,
-            "yuv420p",
-            dst_colorspace=Colorspace.ITU709,
-            dst_color_range=ColorRange.MPEG,
-            threads=1,
-        )
-        tick = self._last_tick = self._tick(time_s)
+    def write(self, canvas: Canvas) -> None:
+        """At its frame's time."""
+        frame = (self._converter or self.start(canvas))(canvas)
+        tick = self._last_tick = self._tick(canvas.frame.time)
         frame.pts, frame.time_base = tick, _TICK_S
         if self._live and tick - self._key_tick >= _KEY_TICKS:
             frame.pict_type, self._key_tick = av.video.frame.PictureType.I, tick

@@ -16,8 +16,9 @@ from partita.graph.ir import Array
 from partita.scheduler.supervision import back_off
 from partita.support.errors import OutputError, PartitaError, VideoError, brief
 from partita.support.json_values import finite
+from partita.video.drawing.canvas import Canvas
+from partita.video.drawing.overlay import drawn
 from partita.video.pipeline.job import Result
-from partita.video.sinks.overlay import picture_of
 from partita.video.tasks.task import Record
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 5.0
@@ -30,21 +31,24 @@ class Rendering:
     def __init__(self, result: Result) -> None:
         self.result = result
         self._lock = threading.Lock()
-        self._picture: Array | None = None
+        self._canvas: Canvas | None = None
 
     def picture(self) -> Array:
+        return self.canvas().rgb
+
+    def canvas(self) -> Canvas:
         frame = self.result.frame
         if frame.tensors is not None:
             raise VideoError("An input holds tensors, so no video can be drawn. Write .jsonl or .npz.")
         with self._lock:
-            if self._picture is None:
+            if self._canvas is None:
                 try:
-                    self._picture = picture_of(self.result)
+                    self._canvas = drawn(self.result)
                 except (KeyError, TypeError, ValueError) as error:  # from the user's own decoder
                     raise VideoError(
                         f"The record of frame {frame.index} cannot be drawn: {error!r}."
                     ) from error
-            return self._picture
+            return self._canvas
 
 
 Write: TypeAlias = Callable[[Rendering], None]

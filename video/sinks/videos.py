@@ -32,7 +32,7 @@ def whole_video(path: Path, fps: float, sound: Sound | None, threads: int) -> It
         writing(path),
         contextlib.closing(Encoder(scratch, fps, sound=sound, threads=threads)) as encoder,
     ):
-        yield lambda rendering: _encode(encoder, rendering)
+        yield lambda rendering: encoder.write(rendering.canvas())
 
 
 @contextlib.contextmanager
@@ -53,9 +53,9 @@ def growing_video(path: Path, fps: float) -> Iterator[Write]:
             nonlocal header
             with writing(path):
                 if header is None:
-                    encoder.start(rendering.picture(), rendering.result.frame.pixel_aspect)
+                    encoder.start(rendering.canvas())
                     header = file.clear()
-                _encode(encoder, rendering)
+                encoder.write(rendering.canvas())
                 commit()
 
         try:
@@ -82,7 +82,7 @@ def published_video(url: str, fps: float, *, paced: bool) -> Iterator[Write]:
                 origin_s = time.monotonic() - time_s
             if paced:
                 time.sleep(min(1.0, max(0.0, origin_s + time_s - time.monotonic())))
-            _encode(encoder, rendering)
+            encoder.write(rendering.canvas())
 
     try:
         yield write
@@ -101,11 +101,6 @@ def rtsp_host(url: str) -> tuple[str, int]:
         f"Cannot publish to {without_secrets(url)}. Give rtsp://HOST:PORT/PATH, "
         "with any /, ? or # of a password written as %2F, %3F or %23."
     )
-
-
-def _encode(encoder: Encoder, rendering: Rendering) -> None:
-    frame = rendering.result.frame
-    encoder.write(rendering.picture(), frame.time, frame.pixel_aspect)
 
 
 def _knock(url: str) -> None:

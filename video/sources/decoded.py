@@ -9,7 +9,7 @@ from functools import lru_cache
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -22,6 +22,8 @@ _FEWEST_PIXELS = 2**18  # of a picture that repays setting swscale up
 _SHORTEST_SIDE = 128  # below it, swscale's filters may be too long
 _NEARLY_SQUARE = Fraction(11, 10)  # as in CIF, D1 and PAL, whose pixels other tools count as they are stored
 _MOST_STRETCH = 8  # no format has such pixels, so a greater ratio is a damaged header
+# By the code points of ITU-T H.273. swscale takes a picture that names none (2) for BT.601.
+_PLAIN_MATRICES = {1: Colorspace.ITU709, 2: Colorspace.ITU601, 5: Colorspace.ITU601, 6: Colorspace.ITU601}
 
 
 class _Converters(threading.local):
@@ -38,7 +40,7 @@ class Decoded:
     """It is shown as a player would: turned, mirrored, with nearly square pixels, and in standard range."""
 
     def __init__(self, frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> None:
-        self._frame, self._transfer = frame, frame.color_trc
+        self.frame, self._transfer = frame, frame.color_trc
         self._lock = threading.Lock()  # PyAV changes a frame's tags while it converts it
         self._transposed, self._steps = _orientation(frame)
         width, aspect = frame.width, Fraction(1)
@@ -48,10 +50,16 @@ class Decoded:
             width = max(2, 2 * round(width * pixel_aspect / 2))  # even, as encoders need
         self.pixel_aspect = 1 / aspect if self._transposed else aspect
         self.size = (frame.height, width) if self._transposed else (width, frame.height)
+        is_as_stored = not self._transposed and self._steps == (1, 1) and width == frame.width
+        is_plain = frame.format.name == "yuv420p" and frame.color_range != ColorRange.JPEG
+        self.plain_matrix: Colorspace | None = None
+        """Its colour matrix, if it is shown just as it is stored, and that is as yuv420p of limited range."""
+        if is_as_stored and is_plain and self._transfer not in hdr.TRANSFERS:
+            self.plain_matrix = _PLAIN_MATRICES.get(frame.colorspace)
 
     def rgb(self, width: int, height: int) -> NDArray[np.uint8]:
         """A new array, from swscale, by the picture's own colour matrix and range."""
-        frame = self._frame
+        frame = self.frame
         if self._transposed:
             width, height = height, width
         flags = None if (width, height) == (frame.width, frame.height) else _SCALING

@@ -54,7 +54,7 @@ class Frame:
     @property
     def size(self) -> tuple[int, int]:
         """Width and height, as displayed. Both are 0 if the frame came as `tensors`."""
-        picture: Picture | None = vars(self).get("_picture")
+        picture = picture_behind(self)
         return picture.size if picture else (self.rgb.shape[1], self.rgb.shape[0])
 
     def scaled(self, width: int, height: int) -> NDArray[np.uint8]:
@@ -62,8 +62,7 @@ class Frame:
 
         The array is new, so it may be drawn on. A decoded frame's comes from the decoder's own picture.
         """
-        picture: Picture | None = vars(self).get("_picture")
-        if picture:
+        if picture := picture_behind(self):
             return picture.rgb(width, height)
         if (width, height) == self.size:
             return self.rgb.copy()
@@ -86,6 +85,11 @@ class Frame:
             if name != "rgb" or "_picture" not in vars(self):
                 raise AttributeError(f"'Frame' object has no attribute {name!r}")
             return vars(self).setdefault("rgb", self.scaled(*self.size))
+
+
+def picture_behind(frame: Frame) -> Picture | None:
+    """That of a frame which came from a decoder."""
+    return vars(frame).get("_picture")
 
 
 @dataclass(frozen=True)

@@ -11,22 +11,26 @@ from partita.video.tasks.task import Record, Task
 from partita.video.transforms.view import View
 
 _MOST_CANDIDATES = 3000
+_ROWS_AT_ONCE = 16  # for a few boxes, a call of numpy costs more than its sums
 _SCORE_ROUNDING = 0.05  # what int8 can add to a score
 
 
 def iou(box: Array | Sequence[float], others: Array | Sequence[Sequence[float]]) -> Array:
-    """Intersection over union of one left, top, right, bottom box with each of the others."""
-    one, many = np.asarray(box, float), np.asarray(others, float).reshape(-1, 4)
-    sides = np.maximum(np.minimum(one[2:], many[:, 2:]) - np.maximum(one[:2], many[:, :2]), 0)
-    shared = sides[:, 0] * sides[:, 1]
-    areas = (many[:, 2] - many[:, 0]) * (many[:, 3] - many[:, 1])
-    return np.asarray(shared / np.maximum((one[2] - one[0]) * (one[3] - one[1]) + areas - shared, 1e-9))
+    """Intersection over union of a left, top, right, bottom box with each of the others.
+
+    For an array of several boxes, it has a row for each.
+    """
+    one, many = np.asarray(box, float).T[..., None], np.asarray(others, float).reshape(-1, 4).T
+    across = np.maximum(np.minimum(one[2], many[2]) - np.maximum(one[0], many[0]), 0)
+    shared = across * np.maximum(np.minimum(one[3], many[3]) - np.maximum(one[1], many[1]), 0)
+    areas = (one[2] - one[0]) * (one[3] - one[1]) + (many[2] - many[0]) * (many[3] - many[1])
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
 
 
 def corners(centred: Array) -> Array:
     """From the centre's x and y, width and height, to left, top, right and bottom."""
     middles, halves = centred[:, :2].astype(float), centred[:, 2:4].astype(float) / 2
-    return np.hstack([middles - halves, middles + halves])
+    return np.concatenate([middles - halves, middles + halves], axis=1)
 
 
 def keypoints(points: Array, scores: Array | float, view: View) -> Record:
@@ -62,16 +66,14 @@ class Detector(Task):
         left = np.flatnonzero(scores >= self._threshold)
         left = left[np.argsort(-scores[left], kind="stable")[:_MOST_CANDIDATES]]
         in_frame = np.zeros(boxes.shape)
-        in_frame[left] = view.to_frame(boxes[left])
-        left = left[(in_frame[left, 2:] > in_frame[left, :2]).all(axis=1)]  # not those in a letterbox's bars
+        in_frame[left] = seen = view.to_frame(boxes[left])
+        left = left[(seen[:, 2] > seen[:, 0]) & (seen[:, 3] > seen[:, 1])]  # not those in a letterbox's bars
+        if most_iou < 1 and len(left) > 1:
+            left = _unsuppressed(left, boxes, classes, most_iou, overlap)
         found = []
-        while left.size:
-            best, left = left[0], left[1:]
-            fields = self._scored(classes[best], scores[best]) | {"box": in_frame[best].round(1).tolist()}
-            found.append(fields | more(best, in_frame[best]) if more else fields)
-            if most_iou < 1 and left.size:
-                shares = overlap(best, left) if overlap else iou(boxes[best], boxes[left])
-                left = left[(classes[left] != classes[best]) | (shares <= most_iou)]
+        for row, box in zip(left.tolist(), in_frame[left].round(1).tolist(), strict=True):
+            fields = self._scored(classes[row], scores[row]) | {"box": box}
+            found.append(fields | more(row, in_frame[row]) if more else fields)
         return {"detections": found}
 
     def _require_scores(self, scores: Array) -> None:
@@ -90,3 +92,21 @@ class Detector(Task):
             f"The model's head does not fit the task {self.name}, which needs {self.needs}: {evidence}. "
             "Name the right one with --task, such as pose, obb, segment or end2end, or use --task raw."
         )
+
+
+def _unsuppressed(
+    left: Array, boxes: Array, classes: Array, most_iou: float, overlap: Callable[[int, Array], Array] | None
+) -> Array:
+    """Of rows in the order of their scores, those that no better one of their class which stays overlaps."""
+    kept = []
+    while left.size:
+        best = left[: 1 if overlap else _ROWS_AT_ONCE]
+        shares = overlap(best[0], left) if overlap else iou(boxes[best], boxes[left])
+        spares = (classes[best, None] != classes[left]) | (shares <= most_iou)
+        stays = np.ones(len(left), bool)
+        for place, row in enumerate(best.tolist()):
+            if stays[place]:
+                kept.append(row)
+                stays &= spares[place]
+        left = left[len(best) :][stays[len(best) :]]
+    return np.array(kept)

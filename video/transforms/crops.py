@@ -54,7 +54,7 @@ class Crop:
             rle["size"], order="F"
         )
         outline = self._points(corners_of(np.array([0, 0, *mask.shape[::-1]])))
-        left, top, right, bottom = _whole_pixels(bounds(outline).round(6), self.frame_size)
+        left, top, right, bottom = whole_pixels(bounds(outline).round(6), self.frame_size)
         if not np.array_equal(self.matrix, _shift(left, top)):
             back = np.linalg.inv(self.matrix) @ _shift(left, top)
             size = right - left, bottom - top
@@ -89,13 +89,13 @@ def cut(rgb: Array, detection: Mapping[str, Any]) -> Crop:
 def cut_box(rgb: Array, box: Sequence[float] | Array) -> Crop:
     """The whole pixels that a box touches, within the frame. No pixel is copied."""
     size = rgb.shape[1], rgb.shape[0]
-    left, top, right, bottom = _whole_pixels(box, size)
+    left, top, right, bottom = whole_pixels(box, size)
     return Crop(rgb[top:bottom, left:right], _shift(left, top), size)
 
 
 def _straightened(rgb: Array, corners: Array, size: tuple[int, int]) -> Crop:
     frame_size, box = (rgb.shape[1], rgb.shape[0]), bounds(corners)
-    if np.array_equal(corners, corners_of(np.array(_whole_pixels(box, frame_size)))):
+    if np.array_equal(corners, corners_of(np.array(whole_pixels(box, frame_size)))):
         return cut_box(rgb, box)
     matrix = _projection(size, corners)
     left, top = np.floor(box[:2]).astype(int) - _CUBIC_REACH
@@ -131,7 +131,7 @@ def _is_convex(corners: Array) -> bool:
     return bool((sides[:, 0] * following[:, 1] - sides[:, 1] * following[:, 0] > 0).all())
 
 
-def _whole_pixels(box: Sequence[float] | Array, size: tuple[int, int]) -> tuple[int, int, int, int]:
+def whole_pixels(box: Sequence[float] | Array, size: tuple[int, int]) -> tuple[int, int, int, int]:
     left, top = (min(max(math.floor(box[axis]), 0), size[axis] - 1) for axis in (0, 1))
     right = min(max(math.ceil(box[2]), left + 1), size[0])
     return left, top, right, min(max(math.ceil(box[3]), top + 1), size[1])

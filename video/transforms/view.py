@@ -48,7 +48,7 @@ class View:
     def to_frame(self, boxes: ArrayLike) -> Array:
         """Boxes of left, top, right and bottom, from the input's pixels to the frame's, cut to fit."""
         shares = (np.asarray(boxes, float) - self.corner * 2) / (self.scaled * 2)
-        return np.asarray(np.clip(shares, 0, 1) * ((self.width, self.height) * 2))
+        return np.asarray(shares.clip(0, 1) * ((self.width, self.height) * 2))
 
     def map_to_frame(self, cells: Array, outside: int) -> Array:
         """A 2-D map of the whole input, at any resolution, as one of the frame's size."""

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from partita.graph.ir import Array
 from partita.scheduler.inbox import Ticket
+from partita.video.drawing.overlay import Overlays
 from partita.video.pipeline.definition.steps import PLAIN, Step
-from partita.video.sinks.overlay import Overlays
 from partita.video.sources.video import Frame
 from partita.video.tasks.task import Record
 

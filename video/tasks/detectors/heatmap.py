@@ -8,7 +8,6 @@ has landmarks, as y and x in shares of the box.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from partita.graph.ir import Array, Value
 from partita.video.tasks.boxes import Detector, corners, keypoints
@@ -17,6 +16,7 @@ from partita.video.transforms.preprocess import AS_IS
 from partita.video.transforms.view import View
 
 _LARGEST_LOG_SIZE = 20.0
+_NEIGHBOURS = np.mgrid[0:1, -1:2, -1:2].reshape(3, 9, 1)  # steps in class, row and column
 
 
 class Heatmap(Detector):
@@ -38,12 +38,11 @@ class Heatmap(Detector):
     def decode(self, outputs: Mapping[str, Array], view: View) -> Record:
         heat, *rest = (array[0].astype(np.float32, copy=False) for array in outputs.values())
         _, rows, columns = heat.shape
-        cells = rest[0].T.reshape(4, rows, columns) if rest[0].ndim == 2 else np.concatenate(rest[:2])
-        around = sliding_window_view(np.pad(heat, [(0, 0), (1, 1), (1, 1)], "edge"), (3, 3), axis=(1, 2))
-        hot = np.nonzero(heat >= self._threshold)
-        classes, y, x = np.stack(hot)[:, heat[hot] >= around[hot].max(axis=(1, 2))]
-        height, width = np.exp(np.minimum(cells[:2, y, x], _LARGEST_LOG_SIZE))
-        centred = np.stack([x + 0.5 + cells[3, y, x], y + 0.5 + cells[2, y, x], width, height], axis=1)
+        cells = rest[0].T if rest[0].ndim == 2 else np.concatenate(rest[:2]).reshape(4, -1)
+        classes, y, x = _peaks(heat, self._threshold)
+        numbers = cells[:, y * columns + x]
+        height, width = np.exp(np.minimum(numbers[:2], _LARGEST_LOG_SIZE))
+        centred = np.array([x + 0.5 + numbers[3], y + 0.5 + numbers[2], width, height]).T
         cell_size = view.input_size[0] / columns, view.input_size[1] / rows
         boxes, scores = corners(centred * (cell_size * 2)), heat[classes, y, x]
 
@@ -53,3 +52,11 @@ class Heatmap(Detector):
 
         has_landmarks = len(rest) > 2 and rest[2].shape[1:] == (rows, columns) and len(rest[2]) % 2 == 0
         return self._detections(boxes, scores, classes, view, more=landmarks if has_landmarks else None)
+
+
+def _peaks(heat: Array, threshold: float) -> Array:
+    """The classes, rows and columns of the cells that reach the threshold, and have no hotter neighbour."""
+    places = np.flatnonzero(heat >= threshold)
+    hot = np.array(np.unravel_index(places, heat.shape))
+    around = np.ravel_multi_index(tuple(hot[:, None] + _NEIGHBOURS), heat.shape, mode="clip")
+    return hot[:, heat.take(places) >= heat.take(around).max(axis=0)]

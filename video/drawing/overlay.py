@@ -1,6 +1,6 @@
 """Drawing a pipeline's record onto its frame, and hiding what is to be blurred.
 
-`Overlays` follows a stream and says what each frame shows, without touching a pixel. `picture_of` draws that,
+`Overlays` follows a stream and says what each frame shows, without touching a pixel. `drawn` draws that,
 on any thread and for any subset of the frames.
 """
 
@@ -13,10 +13,11 @@ import numpy as np
 from PIL import Image
 
 from partita.graph.ir import Array
-from partita.video.sinks.draw import COLOURS, draw_caption, draw_fields, draw_lines
+from partita.video.drawing.canvas import Canvas
+from partita.video.drawing.draw import COLOURS, draw_caption, draw_fields, draw_lines
 from partita.video.sources.video import Frame
 from partita.video.tasks.task import Record
-from partita.video.transforms.crops import cut_box
+from partita.video.transforms.crops import whole_pixels
 
 Points = Sequence[Sequence[float]]
 
@@ -119,42 +120,42 @@ class _Blur:
         return list(np.hstack([low - margin + moved.clip(max=0), high + margin + moved.clip(min=0)]).tolist())
 
 
-def picture_of(result: Drawable) -> Array:
-    """A new RGB picture of any result's frame, with its record drawn on it."""
-    picture, overlay = result.frame.scaled(*result.frame.size), result.overlay
+def drawn(result: Drawable) -> Canvas:
+    """Any result's frame, with its record drawn on it."""
+    canvas, overlay = Canvas(result.frame), result.overlay
     if overlay is None:
-        draw_fields(picture, result.record)
-        return picture
+        draw_fields(canvas, result.record)
+        return canvas
     for box in overlay.blurred_boxes:
-        _blur(cut_box(picture, box).rgb)
+        _blur(canvas.part(*whole_pixels(box, result.frame.size)))
     for track, points in overlay.trails:
         if len(points) > 1:
-            draw_lines(picture, points, COLOURS[track % len(COLOURS)])
+            draw_lines(canvas, points, COLOURS[track % len(COLOURS)])
     for corners in overlay.zones.values():
-        draw_lines(picture, corners, _MARKING, closed=True)
+        draw_lines(canvas, corners, _MARKING, closed=True)
     for points in overlay.lines.values():
-        _draw_line(picture, points)
+        _draw_line(canvas, points)
     for step, fields in overlay.fields.items():
         if step not in overlay.lines and step not in overlay.zones:
-            _draw_step(picture, fields, overlay.blurred_steps)
+            _draw_step(canvas, fields, overlay.blurred_steps)
     for step, points in (*overlay.lines.items(), *overlay.zones.items()):
         totals = overlay.fields.get(step, {})
         counts = [f"{key} {totals[key]}" for key in ("in", "out", "count") if key in totals]
         x, y = min(points, key=lambda point: (point[1], point[0]))
-        draw_caption(picture, "  ".join([step, *counts]), x, y, _MARKING)
-    return picture
+        draw_caption(canvas, "  ".join([step, *counts]), x, y, _MARKING)
+    return canvas
 
 
-def _draw_line(picture: Array, points: Points) -> None:
+def _draw_line(canvas: Canvas, points: Points) -> None:
     """With an arrowhead that points in."""
-    draw_lines(picture, points, _MARKING)
+    draw_lines(canvas, points, _MARKING)
     start, end = np.array(points, float)
-    middle, along = (start + end) / 2, (end - start) / math.dist(start, end) * max(6, len(picture) / 50)
+    middle, along = (start + end) / 2, (end - start) / math.dist(start, end) * max(6, canvas.height / 50)
     head = np.array([middle - along, middle + np.array([along[1], -along[0]]) * 1.5, middle + along])
-    draw_lines(picture, head.tolist(), _MARKING)
+    draw_lines(canvas, head.tolist(), _MARKING)
 
 
-def _draw_step(picture: Array, fields: Record, hidden: Collection[str]) -> None:
+def _draw_step(canvas: Canvas, fields: Record, hidden: Collection[str]) -> None:
     """What a step on a detection says, as text or a class, goes into that detection's caption."""
     detections, inner = [], []
     for item in _items(fields) if "detections" in fields else ():
@@ -162,9 +163,9 @@ def _draw_step(picture: Array, fields: Record, hidden: Collection[str]) -> None:
         inner += [answer for answer in answers if "detections" in answer or "masks" in answer]
         words = " ".join(filter(None, map(_words, [item, *answers])))
         detections.append(item | {"text": words} if words or "text" in item else item)
-    draw_fields(picture, _drawable(fields) | {"detections": detections})
+    draw_fields(canvas, _drawable(fields) | {"detections": detections})
     for answer in inner:
-        _draw_step(picture, answer, hidden)
+        _draw_step(canvas, answer, hidden)
 
 
 def _drawable(fields: Record) -> Record:

@@ -1,4 +1,4 @@
-"""Drawing a record onto its frame. All but `annotate` draw in place, and only where they must."""
+"""Drawing a record onto its frame. Only the pixels that change are touched."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from partita.graph.ir import Array
+from partita.video.drawing.canvas import Canvas
 from partita.video.tasks.mask import column_runs
 from partita.video.tasks.task import Record
 
@@ -25,52 +26,51 @@ _LIMBS = np.array([pair for chain in _SKELETON for pair in pairwise(chain)])
 
 
 def annotate(rgb: Array, record: Record) -> Array:
-    picture = rgb.copy()
-    draw_fields(picture, record)
-    return picture
+    draw_fields(canvas := Canvas.of(rgb), record)
+    return canvas.rgb
 
 
-def draw_fields(picture: Array, fields: Record) -> None:
+def draw_fields(canvas: Canvas, fields: Record) -> None:
     """One step's `masks`, `detections` and `classes`, and its `text` if it read the whole picture."""
     items = (*fields.get("masks", ()), *reversed(fields.get("detections", ())))  # the best on top
     for item in items:
         if "rle" in item:
-            _tint(picture, item["rle"], _colour(item))
+            _tint(canvas, item["rle"], _colour(item))
     for item in items:
         if "polygon" in item:
-            draw_lines(picture, item["polygon"], _colour(item), closed=True)
+            draw_lines(canvas, item["polygon"], _colour(item), closed=True)
         elif "rle" not in item or "score" in item:
-            _draw_box(picture, item["box"], _colour(item))
+            _draw_box(canvas, item["box"], _colour(item))
         if "keypoints" in item:
-            _draw_keypoints(picture, item["keypoints"], _colour(item))
-    line = _line_height(picture)
+            _draw_keypoints(canvas, item["keypoints"], _colour(item))
+    line = _line_height(canvas)
     for item in items:
         x, y = min(item["polygon"], key=lambda point: point[1]) if "polygon" in item else item["box"][:2]
-        draw_caption(picture, _caption(item, item.get("label", "")), x, y - line, _colour(item))
+        draw_caption(canvas, _caption(item, item.get("label", "")), x, y - line, _colour(item))
     for rank, item in enumerate(fields.get("classes", ())):
         name = item["label"] if "label" in item else f"#{item['class']}"
-        draw_caption(picture, _caption(item, name), 0, rank * line, _WHITE if rank else COLOURS[0])
+        draw_caption(canvas, _caption(item, name), 0, rank * line, _WHITE if rank else COLOURS[0])
     if isinstance(fields.get("text"), str):
-        draw_caption(picture, fields["text"], 0, 0, COLOURS[0])
+        draw_caption(canvas, fields["text"], 0, 0, COLOURS[0])
 
 
-def draw_lines(picture: Array, points: ArrayLike, colour: Colour, closed: bool = False) -> None:
+def draw_lines(canvas: Canvas, points: ArrayLike, colour: Colour, closed: bool = False) -> None:
     """Through points of x and y."""
     places = np.asarray(points, float).reshape(-1, 2)
     ends = np.roll(places, -1, axis=0)
-    _draw_segments(picture, np.stack([places, ends], axis=1)[: None if closed else -1], colour)
+    _draw_segments(canvas, np.stack([places, ends], axis=1)[: None if closed else -1], colour)
 
 
-def draw_caption(picture: Array, text: str, x: float, y: float, colour: Colour) -> None:
+def draw_caption(canvas: Canvas, text: str, x: float, y: float, colour: Colour) -> None:
     """Black on the colour, with its top left corner at x and y, or as near as lets it fit."""
     if not (words := text[:_LONGEST_CAPTION].split()) or not np.isfinite([x, y]).all():
         return
     # Words are kept apart, since a label comes again with every score.
-    patch = np.hstack([_word(word, _text_size(picture), tuple(colour)) for word in words])
-    patch = patch[: picture.shape[0], : picture.shape[1]]
-    left = int(max(0, min(x, picture.shape[1] - patch.shape[1])))
-    top = int(max(0, min(y, picture.shape[0] - patch.shape[0])))
-    picture[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
+    patch = np.hstack([_word(word, _text_size(canvas), tuple(colour)) for word in words])
+    patch = patch[: canvas.height, : canvas.width]
+    height, width, _ = patch.shape
+    left, top = int(max(0, min(x, canvas.width - width))), int(max(0, min(y, canvas.height - height)))
+    canvas.part(left, top, left + width, top + height)[...] = patch
 
 
 def _caption(item: Record, name: object) -> str:
@@ -78,56 +78,62 @@ def _caption(item: Record, name: object) -> str:
     return " ".join([*words, f"{item['score']:.2f}" if "score" in item else ""])
 
 
-def _draw_box(picture: Array, box: Sequence[float], colour: Colour) -> None:
+def _draw_box(canvas: Canvas, box: Sequence[float], colour: Colour) -> None:
     if not np.isfinite(box).all():
         return
     left, top, right, bottom = (max(0, int(edge)) for edge in box)
-    inside, width = picture[top : bottom + 1, left : right + 1], _line_width(picture)
-    row = np.tile(np.array(colour, np.uint8), (inside.shape[1], 1))  # whole rows copy faster than pixels
-    inside[:width] = inside[-width:] = row
-    inside[:, :width] = inside[:, -width:] = row[:width]
+    right, bottom, width = min(right + 1, canvas.width), min(bottom + 1, canvas.height), _line_width(canvas)
+    if right <= left or bottom <= top:
+        return
+    row = np.tile(np.array(colour, np.uint8), (right - left, 1))  # whole rows copy faster than pixels
+    canvas.part(left, top, right, min(top + width, bottom))[...] = row
+    canvas.part(left, max(top, bottom - width), right, bottom)[...] = row
+    canvas.part(left, top, min(left + width, right), bottom)[...] = row[:width]
+    canvas.part(max(left, right - width), top, right, bottom)[...] = row[:width]
 
 
-def _draw_keypoints(picture: Array, keypoints: ArrayLike, colour: Colour) -> None:
+def _draw_keypoints(canvas: Canvas, keypoints: ArrayLike, colour: Colour) -> None:
     points = np.atleast_2d(np.asarray(keypoints, float))
     if not points.size:
         return
     seen = (points[:, 2:] >= _SEEN).all(axis=1) & np.isfinite(points).all(axis=1)
     if len(points) == _LIMBS.max() + 1:
-        _draw_segments(picture, points[_LIMBS[seen[_LIMBS].all(axis=1)], :2], colour)
-    _stamp(picture, points[seen, :2], _line_width(picture) + 2, _WHITE)
+        _draw_segments(canvas, points[_LIMBS[seen[_LIMBS].all(axis=1)], :2], colour)
+    _stamp(canvas, points[seen, :2], _line_width(canvas) + 2, _WHITE)
 
 
-def _draw_segments(picture: Array, segments: Array, colour: Colour) -> None:
-    width, longest = _line_width(picture), 4 * max(picture.shape)
+def _draw_segments(canvas: Canvas, segments: Array, colour: Colour) -> None:
+    width, longest = _line_width(canvas), 4 * max(canvas.width, canvas.height)
     segments = segments[np.isfinite(segments).all(axis=(1, 2))]
     starts, spans = segments[:, 0], segments[:, 1] - segments[:, 0]
     counts = np.minimum(np.abs(spans).max(axis=1) / max(1, width // 2), longest).astype(int) + 2
     owners = np.repeat(np.arange(len(counts)), counts)
     shares = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) / (counts[owners] - 1)
-    _stamp(picture, starts[owners] + spans[owners] * shares[:, None], width, colour)
+    _stamp(canvas, starts[owners] + spans[owners] * shares[:, None], width, colour)
 
 
-def _stamp(picture: Array, points: Array, side: int, colour: Colour) -> None:
+def _stamp(canvas: Canvas, points: Array, side: int, colour: Colour) -> None:
     """A square around each point."""
-    height, width = picture.shape[:2]
+    height, width = canvas.height, canvas.width
     points = points[((points >= 0) & (points <= (width, height))).all(axis=1)]
     places = points.round().astype(int)[:, :, None] + (np.arange(side) - side // 2)
-    picture[places[:, 1, :, None].clip(0, height - 1), places[:, 0, None, :].clip(0, width - 1)] = colour
+    rows, columns = places[:, 1, :, None].clip(0, height - 1), places[:, 0, None, :].clip(0, width - 1)
+    canvas.paint(rows, columns, colour)
 
 
-def _tint(picture: Array, rle: Record, colour: Colour) -> None:
+def _tint(canvas: Canvas, rle: Record, colour: Colour) -> None:
     """Half way to the colour. It goes by bands of rows that fit a cache, since columns are slow to reach."""
     columns, tops, bottoms = column_runs(rle)
     if not columns.size:
         return
-    part = picture[: bottoms.max(), columns[0] : columns[-1] + 1]
+    first = tops.min()
+    part = canvas.part(columns[0], first, columns[-1] + 1, bottoms.max())
     half = np.tile(np.array(colour, np.uint8) >> 1, (part.shape[1], 1))
-    rows, columns = np.r_[tops, bottoms], np.tile(columns - columns[0], 2)
+    rows, columns = np.r_[tops, bottoms] - first, np.tile(columns - columns[0], 2)
     # A byte for each channel flips at each edge. Eight at a time, the flips are carried down the rows.
     flips = np.zeros((_BAND_ROWS + 1, columns[-1] // 8 * 8 + 8, 3), np.uint8)
     words = flips.reshape(len(flips), -1).view(np.uint64)
-    for top in range(tops.min(), len(part), _BAND_ROWS):
+    for top in range(0, len(part), _BAND_ROWS):
         flips[0], flips[1:] = flips[-1], 0
         here = (rows >= top) & (rows < top + _BAND_ROWS)
         flips[1 + rows[here] - top, columns[here]] = 255
@@ -141,16 +147,16 @@ def _colour(item: Record) -> Colour:
     return COLOURS[int(number or 0) % len(COLOURS)]
 
 
-def _text_size(picture: Array) -> int:
-    return max(12, int(picture.shape[0]) // 36)
+def _text_size(canvas: Canvas) -> int:
+    return max(12, canvas.height // 36)
 
 
-def _line_height(picture: Array) -> int:
-    return round(_text_size(picture) * 1.3)
+def _line_height(canvas: Canvas) -> int:
+    return round(_text_size(canvas) * 1.3)
 
 
-def _line_width(picture: Array) -> int:
-    return _text_size(picture) // 6
+def _line_width(canvas: Canvas) -> int:
+    return _text_size(canvas) // 6
 
 
 @lru_cache(1024)
