@@ -22,7 +22,7 @@ def bench(
     from partita.video.frame_time import frame_s
 
     if is_pipeline(options):
-        if not (job := sampled_job(options, source)).sources:
+        if not (job := sampled_job(options, source)).inputs:
             raise typer.BadParameter("A pipeline's work depends on what it sees. Give an input.")
         plans = plan_job(options, job, is_shown=True)
         name, timings = options.model.stem, timing.bench_pipeline(job, plans, seconds)

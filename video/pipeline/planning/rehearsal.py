@@ -26,7 +26,7 @@ from partita.support.cores import usable_cores
 from partita.support.errors import PartitaError, VideoError, brief
 from partita.video.pipeline.definition.pipeline import Pipeline, with_steps
 from partita.video.pipeline.definition.steps import Call, Model, Step, naming
-from partita.video.pipeline.job import Job
+from partita.video.pipeline.job import Input, Job
 from partita.video.pipeline.runners.passage import Failed
 from partita.video.pipeline.work import Item, Work
 from partita.video.sources import Source
@@ -93,7 +93,7 @@ def rehearsal_on(job: Job, source: Source, count: int, stream: str | None = None
     name = without_secrets(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the samples"
     frames, trial = _sample_frames(job, source, count), copy.copy(job)
     trial.pipeline = _models_only(job.pipeline, stream)
-    trial.names, trial.given_names, trial.rates = [name], [None], [Video.fps]
+    trial.inputs = {0: Input(name, name, None, Video.fps, None, len(frames))}
     references = {step: _Reference(x.open_graph or x.usual.graph) for step, x in job.step_models.items()}
     pictures = dict.fromkeys(job.models, 0.0)
 
