@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import logging
 import threading
-from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -58,6 +58,8 @@ class Executor:
         self._cache, self._leases = PlanCache(), Leases()
         self._flights: set[_Flight] = set()
         self._latest: _Flight | None = None  # what a device is tried again with
+        self._retried: set[str] = set()  # the devices that a task is trying again
+        self._last_outages: dict[str, tuple[Iterator[float], float]] = {}  # the waits, and when it ended
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._started: Future[None] | None = None
@@ -160,15 +162,7 @@ class Executor:
 
     async def _serve_held(self, planner: Replanner, tasks: anyio.abc.TaskGroup) -> None:
         """Make the plan that each held batch needs, and start it afresh."""
-        nursed: dict[str, anyio.Event] = defaultdict(anyio.Event)
-
-        def nurse_those_out() -> None:
-            for name in self.devices_out:
-                if name not in nursed:
-                    tasks.start_soon(self._nurse, planner, name, nursed)
-                nursed[name].set()
-
-        nurse_those_out()
+        self._begin_outages(planner, tasks)
         async for flight in self._held:
             setback, flight.setback = flight.setback, None
             try:
@@ -180,23 +174,28 @@ class Executor:
             except Exception as error:
                 self._land(flight, error)
             self._launch(flight)
-            nurse_those_out()
+            self._begin_outages(planner, tasks)
 
-    async def _nurse(self, planner: Replanner, name: str, nursed: dict[str, anyio.Event]) -> None:
-        """Try a device again whenever it is out. The waits start short again once it has lasted a while."""
-        waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
-        while True:
-            while name in self.devices_out:
-                await anyio.sleep(next(waits_s))
-                try:
-                    if await planner.bring_back(name, self._changing, self._trial):
-                        _log.warning("%s works again, and has its work back.", name)
-                except PartitaError as error:
-                    _log.debug("%s is still out: %s", name, brief(error))
-            nursed[name], back_s = anyio.Event(), anyio.current_time()
-            await nursed[name].wait()
-            if anyio.current_time() - back_s > _LONGEST_WAIT_S:
-                waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+    def _begin_outages(self, planner: Replanner, tasks: anyio.abc.TaskGroup) -> None:
+        """Start a task for each device that has just been taken out."""
+        for name in set(self.devices_out) - self._retried:
+            self._retried.add(name)
+            tasks.start_soon(self._retry, planner, name)
+
+    async def _retry(self, planner: Replanner, name: str) -> None:
+        """Try a device until it is back. After a recent outage, the waits go on growing."""
+        waits_s, back_s = self._last_outages.get(name, (None, 0.0))
+        if waits_s is None or anyio.current_time() - back_s > _LONGEST_WAIT_S:
+            waits_s = back_off(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+        while name in self.devices_out:
+            await anyio.sleep(next(waits_s))
+            try:
+                if await planner.bring_back(name, self._changing, self._trial):
+                    _log.warning("%s works again, and has its work back.", name)
+            except PartitaError as error:
+                _log.debug("%s is still out: %s", name, brief(error))
+        self._last_outages[name] = waits_s, anyio.current_time()
+        self._retried.remove(name)
 
     async def _trial(self, compiled: CompiledPlan) -> None:
         """Run the latest batch once more, outside the statistics. Only a device's failure counts."""

@@ -219,6 +219,25 @@ def test_a_device_that_works_again_gets_its_work_back(fault, monkeypatch, caplog
     assert (caplog.text.count("without it"), caplog.text.count("has its work back"), device.open) == (1, 1, 0)
 
 
+def test_a_device_gets_its_work_back_after_each_outage(monkeypatch, caplog):
+    monkeypatch.setattr("partita.runtime.executor._FIRST_WAIT_S", 0.001)
+    broken = threading.Event()
+
+    def hook(phase, number):
+        assert not (phase == "dispatch" and broken.is_set())
+
+    plan, numbers = through(Probe("a", hook)), itertools.count()
+    with partita.Engine(plan, **FALLBACK) as engine:
+        for _ in range(3):
+            broken.set()
+            engine.run(batch(next(numbers)))
+            assert "a" not in engine.plan.devices
+            broken.clear()
+            while engine.plan is not plan:
+                engine.run(batch(next(numbers)))
+    assert (caplog.text.count("without it"), caplog.text.count("has its work back")) == (3, 3)
+
+
 def test_trying_a_dead_device_compiles_the_others_part_only_once(monkeypatch):
     monkeypatch.setattr("partita.runtime.executor._FIRST_WAIT_S", 0.001)
     calls, tried_often = [], threading.Event()
