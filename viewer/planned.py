@@ -1,11 +1,11 @@
 """What a report is about: the plan of one model, or the plans of a pipeline's steps."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
+from partita.graph.partition.cost import Workload
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.segment import HOST
@@ -22,7 +22,7 @@ class Step(Protocol):
 
 
 @dataclass(frozen=True)
-class Planned:
+class Planned(Workload):
     plans: Mapping[str, Plan]
     """By step. A plain model's only step has an empty name."""
     rates: Mapping[str, float] = field(default_factory=dict)
@@ -56,12 +56,3 @@ class Planned:
         """Seconds a frame, over all steps, for one lane of each device in use and for "host"."""
         loads_s = joint_loads_s(self.plans, {step: self.rate(step) for step in self.plans})
         return {name: loads_s[name] for name in (*self.devices, HOST.memory) if name in loads_s}
-
-    @property
-    def bottleneck(self) -> str:
-        return max(self.loads_s, key=self.loads_s.__getitem__)
-
-    @property
-    def predicted_fps(self) -> float:
-        period_s = self.loads_s[self.bottleneck]
-        return 1 / period_s if period_s else math.inf

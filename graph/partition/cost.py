@@ -4,6 +4,8 @@ Devices give the costs of their groups and transfers. This module adds the cost 
 says when a value has to be carried, and turns everyone's time into the load on each resource.
 """
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -39,6 +41,25 @@ def keeps_values(device: Device, homes: Sequence[str]) -> bool:
     With replicas on several devices, the next segment of a batch may run on another.
     """
     return device.keeps_values and len(homes) == 1
+
+
+class Workload(ABC):
+    """Work that goes no faster than its busiest resource: a plan's batches, or a pipeline's frames."""
+
+    @property
+    @abstractmethod
+    def loads_s(self) -> Mapping[str, float]:
+        """Seconds for each batch or frame, by resource."""
+
+    @property
+    def bottleneck(self) -> str:
+        return max(self.loads_s, key=self.loads_s.__getitem__)
+
+    @property
+    def predicted_fps(self) -> float:
+        """How many a second, with all the resources at work side by side."""
+        period_s = self.loads_s[self.bottleneck]
+        return 1 / period_s if period_s else math.inf
 
 
 class Resources:

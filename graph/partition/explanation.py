@@ -73,7 +73,7 @@ def explain(plan: Plan) -> Explanation:
     """Every figure is a prediction from the same costs as the plan's own."""
     if not isinstance(plan, Plan):
         raise PlanError(f"explain takes the plan that partita.partition returns, not {type(plan).__name__}.")
-    request = replace(plan.request, kept=None, pins=plan.request.pins if _is_searched(plan) else {})
+    request = replace(plan.request, kept=None, pins={} if plan.request.plan_file else plan.request.pins)
     if plan.graph.input_shapes is None or not plan.graph.nodes:  # a provisional plan has no price to compare
         return Explanation((), math.inf, tuple(_fallbacks(plan)), tuple(_totals(plan)))
     options = gather_options(plan.graph, request, plan.offers)
@@ -81,11 +81,6 @@ def explain(plan: Plan) -> Explanation:
     _, bound_s = priced_placements(Estimator(Space(options), request.host, {}), effort)
     bound_s = max(bound_s, request.host.frame_s, request.host.segment_s)
     return Explanation(tuple(_rivals(plan, request)), 1 / bound_s, *_priced(plan, request))
-
-
-def _is_searched(plan: Plan) -> bool:
-    """A plan file's pins are not the user's: they only hold the plan as it was saved."""
-    return plan.request.kept is None or plan.request.kept.file is None
 
 
 def _rivals(plan: Plan, request: Request) -> Iterator[Rival]:

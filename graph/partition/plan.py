@@ -1,6 +1,5 @@
 """A plan: its stages, and what the cost model expects of them."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from partita.graph.ir import Graph, add_value_edge, unique_name
-from partita.graph.partition.cost import Resources
+from partita.graph.partition.cost import Resources, Workload
 from partita.graph.partition.cutting.conversions import Conversion
 from partita.graph.partition.cutting.stages import Copy, Stages, critical_path_s, records
 from partita.graph.partition.device import Device, Offer
@@ -44,7 +43,7 @@ class BudgetOutcome:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class Plan(Workload):
     """Where each node runs. All its times are predictions."""
 
     request: Request
@@ -119,16 +118,6 @@ class Plan:
         loads_s = resources.loads_s(np.array([*paid_s.values()])[:, None], np.array(len(self.segments)))
         *devices_s, cores_s, in_turn_s = loads_s[:, 0].tolist()
         return dict(zip(paid_s, (*devices_s, max(cores_s, in_turn_s)), strict=True))
-
-    @property
-    def bottleneck(self) -> str:
-        return max(self.loads_s, key=self.loads_s.__getitem__)
-
-    @property
-    def predicted_fps(self) -> float:
-        """Batches a second with the pipeline full."""
-        period_s = self.loads_s[self.bottleneck]
-        return 1 / period_s if period_s else math.inf
 
     @cached_property
     def predicted_latency_s(self) -> float:

@@ -64,6 +64,11 @@ class Request:
         return self.as_given is not None
 
     @property
+    def plan_file(self) -> str | None:
+        """The file that the plan is read from. The pins then hold it as saved, and are not the user's."""
+        return self.kept.file if self.kept else None
+
+    @property
     def all_devices(self) -> tuple[Device, ...]:
         return (*self.devices, self.fallback) if self.fallback else self.devices
 

@@ -36,9 +36,8 @@ class Reasons:
     def why(self, segment: Segment, group: Group, quotes: list[Quote]) -> tuple[str, str]:
         """A word to mark the group with, if it is pinned, moved or a fallback, and a sentence."""
         request, names = self._plan.request, group.names
-        is_saved = request.kept is not None and request.kept.file is not None
         mark = "fallback" if any(name in self._plan.refusals for name in names) else ""
-        if is_saved:
+        if request.plan_file:
             return mark, f"The saved plan puts it on {segment.device}."
         if any(request.pins.get(name) == segment.device for name in names):
             return "pinned", f"It is pinned to {segment.device}."

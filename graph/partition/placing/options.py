@@ -137,9 +137,9 @@ def _check_group(graph: Graph, device: Device, group: Group) -> None:
 def _no_place(node: Node, request: Request, reasons: Mapping[str, str]) -> PlanError:
     if pinned := request.pins.get(node.name):
         why = reasons.get(pinned, "it offers no group that starts there")
-        if request.kept and request.kept.file:
+        if request.plan_file:
             return PlanError(
-                f"The plan {request.kept.file} puts node {node} on {pinned}, which refuses it: {why}. "
+                f"The plan {request.plan_file} puts node {node} on {pinned}, which refuses it: {why}. "
                 "Make the plan again."
             )
         return PlanError(
