@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from partita.scheduler.lanes import Lane
 from partita.scheduler.supervision import open_lane, result_of, wait
-from partita.service.cameras import Refusal, parse_camera
+from partita.service.cameras import HttpError, parse_camera
 from partita.service.guard import LOGIN_S, Guard, Token, read_body
 from partita.service.metrics import CONTENT_TYPE, Metrics
 from partita.service.pages import live_page, plan_page
@@ -73,7 +73,7 @@ class Api:
         if (token := self._token) is not None:
             form = parse_qs((await _body(request)).decode("latin-1"), encoding="latin-1")
             if not token.matches(form.get("token", [""])[0].encode("latin-1")):
-                raise Refusal(401, "That is not the token.")
+                raise HttpError(401, "That is not the token.")
             is_https = request.headers.get("origin", "").startswith("https:")
             reply.set_cookie(
                 token.cookie, token.login(), LOGIN_S, secure=is_https, httponly=True, samesite="strict"
@@ -91,7 +91,7 @@ class Api:
                 async with open_lane("plan page") as lane:
                     await wait(page := lane.call(partial(plan_page, planned)))
                 if isinstance(error := page.exception(), PartitaError):
-                    raise Refusal(501, str(error))
+                    raise HttpError(501, str(error))
                 self._planned, self._plan_page = planned, page.result()
             return self._plan_page
 
@@ -113,7 +113,7 @@ class Api:
 
     async def _add(self, request: Request) -> Response:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "Send the header Content-Type: application/json.")
+            raise HttpError(415, "Send the header Content-Type: application/json.")
         camera = parse_camera(await _body(request))
         channel = await result_of(self._chores.call(partial(self._streams.add, camera)))
         reply = _json(self._status.of(channel), 201)
@@ -152,12 +152,12 @@ def _json(content: object, status: int = 200) -> Response:
 async def _body(request: Request) -> bytes:
     with anyio.move_on_after(_BODY_S):
         return await read_body(request)
-    raise Refusal(408, f"The body did not arrive within {_BODY_S:g} s.")
+    raise HttpError(408, f"The body did not arrive within {_BODY_S:g} s.")
 
 
 def _width(request: Request) -> int | None:
     if (given := request.query_params.get("width")) is None:
         return None
     if not re.fullmatch(r"[1-9][0-9]{0,4}", given):
-        raise Refusal(400, "width is the most pixels across, such as 640.")
+        raise HttpError(400, "width is the most pixels across, such as 640.")
     return int(given)

@@ -74,7 +74,7 @@ class Archive:
                             yield found.st_mtime, found.st_size, Path(entry.path)
 
 
-class Recorder(Resuming):
+class ArchiveSink(Resuming):
     """The sink of one stream's files of one kind. It pauses while they cannot be written."""
 
     def __init__(self, archive: Archive, stream: str, suffix: str, open_file: Callable[[Path], Sink]) -> None:

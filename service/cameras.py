@@ -21,7 +21,7 @@ _LONGEST_URL = 2048
 _VERSION = 1
 
 
-class Refusal(PartitaError):
+class HttpError(PartitaError):
     """A request that is turned down. The message repeats nothing of it, since it may hold a password."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -29,7 +29,7 @@ class Refusal(PartitaError):
         self.status = status
 
 
-class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CameraEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     url: str
 
@@ -40,34 +40,34 @@ class _Versioned(msgspec.Struct):
 
 class _State(msgspec.Struct):
     version: int
-    streams: list[Camera]
+    streams: list[CameraEntry]
 
 
 def check_name(name: str) -> None:
     """A name becomes a folder, a label and a part of an address."""
     if not _NAME.fullmatch(name):
-        raise Refusal(
+        raise HttpError(
             400,
             "A stream's name has 1 to 64 characters from A-Z, a-z, 0-9, '_', '-' and '.', "
             "and starts with a letter or a digit.",
         )
 
 
-def checked(camera: Camera) -> Camera:
+def checked(camera: CameraEntry) -> CameraEntry:
     """With the scheme in lower case, and no space around the address."""
     check_name(camera.name)
     scheme, mark, rest = camera.url.strip().partition("://")
     if not mark or scheme.lower() not in SCHEMES:
-        raise Refusal(400, f"A camera's URL starts with {', '.join(f'{x}://' for x in SCHEMES)}.")
+        raise HttpError(400, f"A camera's URL starts with {', '.join(f'{x}://' for x in SCHEMES)}.")
     if len(camera.url) > _LONGEST_URL:
-        raise Refusal(400, f"A camera's URL has at most {_LONGEST_URL} characters.")
+        raise HttpError(400, f"A camera's URL has at most {_LONGEST_URL} characters.")
     if not (re.fullmatch(r"[!-~]+", rest) and _has_host(rest)):
-        raise Refusal(
+        raise HttpError(
             400,
             "A camera's URL is SCHEME://USER:PASSWORD@HOST:PORT/PATH, with the login and the port optional. "
             "Percent-encode spaces, letters outside ASCII, and any /, ? or # in the password.",
         )
-    return Camera(camera.name, f"{scheme.lower()}://{rest}")
+    return CameraEntry(camera.name, f"{scheme.lower()}://{rest}")
 
 
 def _has_host(rest: str) -> bool:
@@ -77,14 +77,14 @@ def _has_host(rest: str) -> bool:
     return False
 
 
-def parse_camera(body: bytes) -> Camera:
+def parse_camera(body: bytes) -> CameraEntry:
     try:
-        return checked(msgspec.json.decode(body, type=Camera))
+        return checked(msgspec.json.decode(body, type=CameraEntry))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Refusal(400, 'The body is JSON with two texts: {"name": "...", "url": "..."}.') from None
+        raise HttpError(400, 'The body is JSON with two texts: {"name": "...", "url": "..."}.') from None
 
 
-def read_state(path: Path) -> list[Camera]:
+def read_state(path: Path) -> list[CameraEntry]:
     """None, if there is no such file yet."""
     try:
         content = path.read_bytes()
@@ -96,14 +96,14 @@ def read_state(path: Path) -> list[Camera]:
         return []
     except OSError as error:
         raise PartitaError(f"Cannot read the state file {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, Refusal) as error:
+    except (msgspec.DecodeError, UnicodeError, HttpError) as error:
         raise PartitaError(
             f"{path} is not a state file of partita serve: {str(error).rstrip('.')}. "
             "Mend it, or give --state another name."
         ) from None
 
 
-def write_state(path: Path, cameras: Sequence[Camera]) -> None:
+def write_state(path: Path, cameras: Sequence[CameraEntry]) -> None:
     """It holds passwords, so only its owner can read it, from the moment that it is made."""
     content = msgspec.json.format(msgspec.json.encode(_State(_VERSION, list(cameras))))
     target = path.resolve()

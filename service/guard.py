@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from partita.service.cameras import Refusal
+from partita.service.cameras import HttpError
 from partita.service.pages import login_page
 
 LOGIN_S = 30 * 24 * 3600
@@ -63,7 +63,7 @@ class Token:
 
 
 class Guard:
-    """ASGI middleware. It also turns a `Refusal` into its reply."""
+    """ASGI middleware. It also turns an `HttpError` into its reply."""
 
     def __init__(self, app: ASGIApp, token: Token | None) -> None:
         self._app, self._token = app, token
@@ -84,12 +84,12 @@ class Guard:
             return await self._app(scope, receive, send_guarded)
         except ClientDisconnect:
             return None
-        except Refusal as refusal:
-            reply = _reply(refusal, scope["path"])
+        except HttpError as error:
+            reply = _reply(error, scope["path"])
         except Exception as error:  # its text could repeat the request
             _log.error("A request failed with %s.", type(error).__name__)
             _log.debug("Its traceback:", exc_info=True)
-            reply = _reply(Refusal(500, "The service failed at this request."), scope["path"])
+            reply = _reply(HttpError(500, "The service failed at this request."), scope["path"])
         return None if has_begun else await reply(scope, receive, send_guarded)
 
     def _check(self, request: Request) -> None:
@@ -98,15 +98,17 @@ class Guard:
         if self._token is None:
             named = re.fullmatch(r"(?:\[([^]]*)\]|([^:]*))(?::[0-9]+)?", host)
             if not (named and is_loopback(named[1] or named[2] or "")):
-                raise Refusal(403, "Without PARTITA_TOKEN, the Host must be localhost or a loopback address.")
+                raise HttpError(
+                    403, "Without PARTITA_TOKEN, the Host must be localhost or a loopback address."
+                )
         # A browser sends no Origin for a picture or a link, but it says where they come from.
         is_link = headers.get("sec-fetch-dest") == "document" and request.method == "GET" and path in _PAGES
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not is_link
         origin = headers.get("origin", f"http://{host}").lower()
         if is_foreign or origin not in (f"http://{host.lower()}", f"https://{host.lower()}"):
-            raise Refusal(403, "Requests from other origins are refused.")
+            raise HttpError(403, "Requests from other origins are refused.")
         if self._token is not None and path not in _OPEN_PATHS and not self._token.admits(request):
-            raise Refusal(401, "Send the header Authorization: Bearer TOKEN, or log in on the page.")
+            raise HttpError(401, "Send the header Authorization: Bearer TOKEN, or log in on the page.")
         if int(headers.get("content-length", 0)) > _MOST_BODY_NBYTES:
             raise _too_large()
 
@@ -119,15 +121,13 @@ async def read_body(request: Request) -> bytes:
     return body
 
 
-def _too_large() -> Refusal:
-    return Refusal(413, f"A body has at most {_MOST_BODY_NBYTES} bytes.")
+def _too_large() -> HttpError:
+    return HttpError(413, f"A body has at most {_MOST_BODY_NBYTES} bytes.")
 
 
-def _reply(refusal: Refusal, path: str) -> Response:
-    is_login = refusal.status == 401 and path in (*_PAGES, "/login")
-    reply = (
-        login_page(path == "/login") if is_login else JSONResponse({"error": str(refusal)}, refusal.status)
-    )
-    if refusal.status == 401:
+def _reply(error: HttpError, path: str) -> Response:
+    is_login = error.status == 401 and path in (*_PAGES, "/login")
+    reply = login_page(path == "/login") if is_login else JSONResponse({"error": str(error)}, error.status)
+    if error.status == 401:
         reply.headers["WWW-Authenticate"] = "Bearer"
     return reply

@@ -15,7 +15,7 @@ from partita.service.streams import State, Streams
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # A series that starts at 0 shows its first rise.
 _REASONS = dict.fromkeys(("overload", "late", "stopped"), 0)
-_STAGES = dict.fromkeys(("decode", "preprocess", "model", "postprocess"), 0)
+_PHASES = dict.fromkeys(("decode", "preprocess", "model", "postprocess"), 0)
 
 
 class Metrics(Collector):
@@ -50,7 +50,10 @@ def _frames(streams: Sequence[StreamStatus]) -> list[Metric]:
     read = _counter("frames_read", "Frames read from the input.", "stream")
     delivered = _counter("frames_delivered", "Frames that gave a record.", "stream")
     dropped = _counter("frames_dropped", "Frames dropped on purpose.", "stream", "reason")
-    failed = _counter("frames_failed", "Frames lost to an error.", "stream", "stage")
+    # Users' queries name the label `stage`, so it keeps that name for what is a phase everywhere else.
+    failed = _counter(
+        "frames_failed", "Frames lost to an error, by the phase that failed.", "stream", "stage"
+    )
     in_flight = _gauge("frames_in_flight", "Frames that are on their way.", "stream")
     for stream in streams:
         name, counts = stream.name, stream.counts
@@ -59,8 +62,8 @@ def _frames(streams: Sequence[StreamStatus]) -> list[Metric]:
         in_flight.add_metric([name], counts.in_flight)
         for reason, count in (_REASONS | counts.dropped).items():
             dropped.add_metric([name, reason], count)
-        for stage, count in (_STAGES | counts.failed).items():
-            failed.add_metric([name, stage], count)
+        for phase, count in (_PHASES | counts.failed).items():
+            failed.add_metric([name, phase], count)
     return [read, delivered, dropped, failed, in_flight]
 
 

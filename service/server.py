@@ -17,7 +17,7 @@ from partita.scheduler.lanes import Lane
 from partita.scheduler.supervision import Supervisor, open_lane, result_of, run_to_end
 from partita.service.api import Api
 from partita.service.archive import Archive
-from partita.service.cameras import Camera
+from partita.service.cameras import CameraEntry
 from partita.service.guard import Token, is_loopback
 from partita.service.status import Status
 from partita.service.streams import Keeping, Streams
@@ -67,7 +67,7 @@ def serve(
     planned: Planned,
     listener: socket.socket,
     keeping: Keeping,
-    cameras: Sequence[Camera] = (),
+    cameras: Sequence[CameraEntry] = (),
     secret: str | None = None,
     on_ready: Callable[[], object] = lambda: None,
 ) -> None:

@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias
 
 from partita.scheduler.counts import Counts
 from partita.scheduler.supervision import Supervisor
-from partita.service.archive import Archive, Recorder
-from partita.service.cameras import Camera, Refusal, check_name, write_state
+from partita.service.archive import Archive, ArchiveSink
+from partita.service.cameras import CameraEntry, HttpError, check_name, write_state
 from partita.service.channel import Channel, Output
 from partita.support.errors import OutputError, PartitaError
 from partita.video.pipeline.job import Result
@@ -58,8 +58,8 @@ class Streams:
             name = given.given_name = given.given_name or f"stream{stream}"
             try:
                 self._check_room(name)
-            except Refusal as refusal:
-                raise PartitaError(f"The stream {name!r} cannot be served. {refusal}") from None
+            except HttpError as error:
+                raise PartitaError(f"The stream {name!r} cannot be served. {error}") from None
             source = given.source if isinstance(given.source, str) else given.source.name
             channel = Channel(name, source, self._kinds, is_saved=False)
             self._enrol(channel, stream)
@@ -71,10 +71,10 @@ class Streams:
 
     def __getitem__(self, name: str) -> Channel:
         if (channel := self._by_name.get(name)) is None:
-            raise Refusal(404, "There is no stream of that name. GET /api/streams lists them.")
+            raise HttpError(404, "There is no stream of that name. GET /api/streams lists them.")
         return channel
 
-    def restore(self, cameras: Sequence[Camera]) -> None:
+    def restore(self, cameras: Sequence[CameraEntry]) -> None:
         """Add those of the state file. An input of the job's takes the place of one with its name."""
         given = {name.lower() for name in self._by_name}
         for camera in cameras:
@@ -85,12 +85,12 @@ class Streams:
                 self._start(camera)
         try:
             self._save(self._saved())
-        except Refusal as refusal:
+        except HttpError as error:
             if self._keeping.state is None or not self._keeping.state.exists():
                 raise
-            _log.warning("%s Until it can be written, no camera can be added or removed.", refusal)
+            _log.warning("%s Until it can be written, no camera can be added or removed.", error)
 
-    def add(self, camera: Camera) -> Channel:
+    def add(self, camera: CameraEntry) -> Channel:
         with self._changing:
             self._check_room(camera.name)
             before = self._saved()
@@ -99,7 +99,7 @@ class Streams:
                 return self._start(camera)
             except PartitaError as error:
                 self._save(before)
-                raise Refusal(400, str(error)) from None
+                raise HttpError(400, str(error)) from None
 
     def remove(self, name: str) -> Channel:
         """Its `stopped` and its outlets' tasks tell when it is over."""
@@ -171,13 +171,13 @@ class Streams:
     def _check_room(self, name: str) -> None:
         check_name(name)
         if self._is_closed:
-            raise Refusal(503, "The service is stopping.")
+            raise HttpError(503, "The service is stopping.")
         if name.lower() in {other.lower() for other in self._by_name}:  # as some file systems see folders
-            raise Refusal(409, "There is a stream of that name already. Remove it, or choose another name.")
+            raise HttpError(409, "There is a stream of that name already. Remove it, or choose another name.")
         if len(self._by_name) >= (most := self._keeping.most_streams):
-            raise Refusal(429, f"The service takes {most} streams. Remove one, or raise --max-streams.")
+            raise HttpError(429, f"The service takes {most} streams. Remove one, or raise --max-streams.")
 
-    def _start(self, camera: Camera) -> Channel:
+    def _start(self, camera: CameraEntry) -> Channel:
         channel = Channel(camera.name, camera.url, self._kinds, is_saved=True)
         with self._lock:  # so that its first result finds it
             stream = self.run.add(camera.url, camera.name)
@@ -194,8 +194,8 @@ class Streams:
     def _open_outputs(self, channel: Channel, stream: int, *, is_sole: bool) -> None:
         name, fps, sinks = channel.name, self.run.job.inputs[stream].fps, dict[str, Resuming]()
         if (archive := self._keeping.archive) is not None:
-            sinks["mp4"] = Recorder(archive, name, "mp4", partial(growing_video, fps=fps))
-            sinks["jsonl"] = Recorder(archive, name, "jsonl", growing_lines)
+            sinks["mp4"] = ArchiveSink(archive, name, "mp4", partial(growing_video, fps=fps))
+            sinks["jsonl"] = ArchiveSink(archive, name, "jsonl", growing_lines)
         if (address := self._keeping.publish) is not None:
             url = address if is_sole else extended(address, f"/{name}")
             sinks["rtsp"] = Resuming(
@@ -219,15 +219,15 @@ class Streams:
             if channel.is_removed or not (channel.has_failed and channel.is_camera):
                 channel.finish()
 
-    def _saved(self) -> list[Camera]:
-        return [Camera(channel.name, channel.source) for channel in self.channels if channel.is_saved]
+    def _saved(self) -> list[CameraEntry]:
+        return [CameraEntry(channel.name, channel.source) for channel in self.channels if channel.is_saved]
 
-    def _save(self, cameras: Sequence[Camera]) -> None:
+    def _save(self, cameras: Sequence[CameraEntry]) -> None:
         if self._keeping.state is not None:
             try:
                 write_state(self._keeping.state, cameras)
             except OutputError as error:
-                raise Refusal(507, str(error)) from None
+                raise HttpError(507, str(error)) from None
 
 
 def _itself(sink: Resuming) -> Resuming:

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from partita.scheduler.lanes import Lane
 from partita.scheduler.supervision import result_of
-from partita.service.cameras import Refusal
+from partita.service.cameras import HttpError
 from partita.service.channel import Channel, Watcher
 from partita.support.errors import VideoError
 from partita.video.sinks.sink import Rendering, json_line
@@ -41,7 +41,7 @@ class Audience:
             while channel.newest is None and not channel.stopped.done():  # noqa: ASYNC110
                 await anyio.sleep(0.05)
         if channel.newest is None:
-            raise Refusal(503, "The stream has given no frame yet.")
+            raise HttpError(503, "The stream has given no frame yet.")
         return await self._jpeg(channel.newest, width)
 
     def pictures(self, channel: Channel, width: int | None) -> Response:
@@ -67,7 +67,7 @@ class Audience:
         try:
             return await result_of(self._lane.call(partial(self._encode, rendering, width)))
         except VideoError as error:
-            raise Refusal(409, str(error)) from None
+            raise HttpError(409, str(error)) from None
 
     def _encode(self, rendering: Rendering, width: int | None) -> bytes:
         if (made := self._jpegs.get(rendering)) is None or made[0] != width:
@@ -98,7 +98,7 @@ class _Endless(Response, Generic[T]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._audience.seats:
-            raise Refusal(429, f"The service sends to {MOST_WATCHERS} clients at once. Close one.")
+            raise HttpError(429, f"The service sends to {MOST_WATCHERS} clients at once. Close one.")
         self._audience.seats -= 1
         self._watchers.add(self._watcher)
         try:
@@ -124,7 +124,7 @@ class _Endless(Response, Generic[T]):
             else:
                 try:
                     body = await self._encode(item)
-                except (Refusal, VideoError):  # the user's own decoder made a record that cannot be sent
+                except (HttpError, VideoError):  # the user's own decoder made a record that cannot be sent
                     continue
             await send({"type": "http.response.body", "body": body, "more_body": True})
             await anyio.lowlevel.checkpoint()  # a client that keeps up with a flood must not keep the loop

@@ -14,7 +14,9 @@ from partita.graph.partition.together import joint_loads_s
 _PLAIN = ""
 
 
-class Step(Protocol):
+class StepOutline(Protocol):
+    """What a report needs of a pipeline's step."""
+
     @property
     def kind(self) -> str: ...
     @property
@@ -27,7 +29,7 @@ class Planned(Workload):
     """By step. A plain model's only step has an empty name."""
     rates: Mapping[str, float] = field(default_factory=dict)
     """The batches that each step runs for a frame."""
-    steps: Mapping[str, Step] = field(default_factory=dict)
+    steps: Mapping[str, StepOutline] = field(default_factory=dict)
     """All the steps, with a model or without, each after the one that it is on."""
     name: str = "pipeline"
 

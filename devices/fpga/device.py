@@ -10,7 +10,7 @@ from partita.devices.fpga.compiling.listing import program_files
 from partita.devices.fpga.compiling.lowering import lower
 from partita.devices.fpga.cost import Board
 from partita.devices.fpga.launches import Image
-from partita.devices.fpga.layers import Layer, image_shape
+from partita.devices.fpga.layers import FpgaLayer, image_shape
 from partita.devices.fpga.running.executable import FpgaExecutable
 from partita.devices.fpga.running.simulator import Simulator
 from partita.devices.profile import Profile
@@ -61,7 +61,7 @@ class FpgaDevice(Device):
     def _program(self, segment: Segment) -> Program:
         return compile_segment(segment, scale_each_filter=self._board.scale_each_filter)
 
-    def _layer_s(self, graph: Graph, layer: Layer) -> float:
+    def _layer_s(self, graph: Graph, layer: FpgaLayer) -> float:
         *sources, target = (Image(*image_shape(graph, name)) for name in (*layer.sources, layer.target))
         commands = lower(layer, tuple(sources), target, store=lambda kind, make: 0)
         return graph.values[layer.target].dims[0] * sum(map(self._board.command_s, commands))

@@ -13,7 +13,7 @@ from partita.graph.operands import channel_affine, has_constant_weights, reduced
 from partita.graph.partition.device import Refusal, require_static_float32
 from partita.graph.windows import gives_output, made_whole, window_of
 
-Engine = Literal["conv", "fc", "deconv", "depthwise", "max", "average", "sum", "bypass"]
+EngineKind = Literal["conv", "fc", "deconv", "depthwise", "max", "average", "sum", "bypass"]
 Padding = tuple[int, int, int, int]
 """Top, left, bottom, right."""
 
@@ -21,10 +21,10 @@ _NOTHING = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
-class Layer:
+class FpgaLayer:
     """What one engine computes for a run of nodes: `activation(engine(sources) * scale + bias)`."""
 
-    engine: Engine
+    engine: EngineKind
     nodes: tuple[Node, ...]
     sources: tuple[str, ...]
     kernel: Kernel = field(default_factory=Kernel)
@@ -58,7 +58,7 @@ def image_shape(graph: Graph, name: str) -> tuple[int, int, int]:
     return height, width, channels
 
 
-def first_layer(graph: Graph, node: Node) -> Layer:
+def first_layer(graph: Graph, node: Node) -> FpgaLayer:
     """The shortest layer that starts at `node`. Raises `Refusal` if there is none."""
     if node.op == "Transpose":
         rank = len(graph.values[node.inputs[0]].dims)
@@ -84,10 +84,10 @@ def ops() -> dict[str, str]:
     return {op: conditions.get(reader, "yes") for op, reader in _READERS.items()}
 
 
-def _weighted(graph: Graph, node: Node, engine: Engine, weights: Array, bias: Array | float) -> Layer:
+def _weighted(graph: Graph, node: Node, engine: EngineKind, weights: Array, bias: Array | float) -> FpgaLayer:
     channels = graph.values[node.outputs[0]].dims[1]
     within = (0, 2, 3) if engine == "deconv" else (1, 2, 3)
-    return Layer(
+    return FpgaLayer(
         engine,
         (node,),
         tuple(graph.variables(node)),
@@ -123,18 +123,18 @@ def _window(graph: Graph, node: Node) -> tuple[Kernel, Padding]:
     return Kernel(window.kernel, window.strides, (rows, columns)), extra
 
 
-def _convolution(graph: Graph, node: Node) -> Layer:
+def _convolution(graph: Graph, node: Node) -> FpgaLayer:
     weights, bias = _operands(graph, node)
     kernel, extra = _window(graph, node)
     groups, channels = node.attrs.get("group", 1), graph.values[node.inputs[0]].dims[1]
     if len(weights) % groups:
         raise Refusal(f"its {len(weights)} filters do not divide into {groups} groups")
-    engine: Engine = "depthwise" if 1 < groups == channels == len(weights) else "conv"
+    engine: EngineKind = "depthwise" if 1 < groups == channels == len(weights) else "conv"
     layer = _weighted(graph, node, engine, weights, bias)
     return replace(layer, kernel=kernel, extra_padding=extra, groups=groups)
 
 
-def _transposed_convolution(graph: Graph, node: Node) -> Layer:
+def _transposed_convolution(graph: Graph, node: Node) -> FpgaLayer:
     weights, bias = _operands(graph, node)
     kernel, extra = _window(graph, node)
     if node.attrs.get("group", 1) != 1:
@@ -151,7 +151,7 @@ def _transposed_convolution(graph: Graph, node: Node) -> Layer:
     return replace(_weighted(graph, node, "deconv", weights, bias), kernel=kernel)
 
 
-def _fully_connected(graph: Graph, node: Node, source: str | None = None) -> Layer:
+def _fully_connected(graph: Graph, node: Node, source: str | None = None) -> FpgaLayer:
     """A convolution whose kernel covers `source`, which is the input before any flattening."""
     matrix, bias = _operands(graph, node)
     if node.attrs.get("transA") or matrix.ndim != 2 or len(graph.values[node.inputs[0]].dims) != 2:
@@ -167,7 +167,7 @@ def _fully_connected(graph: Graph, node: Node, source: str | None = None) -> Lay
     return replace(layer, sources=(source,), kernel=kernel, scale=layer.scale * node.attrs.get("alpha", 1.0))
 
 
-def _flattening(graph: Graph, node: Node) -> Layer:
+def _flattening(graph: Graph, node: Node) -> FpgaLayer:
     after = graph.follower(node)
     source, flat = graph.values[node.inputs[0]].dims, graph.values[node.outputs[0]].dims
     if after is None or after.domain or after.op not in ("Gemm", "MatMul") or flat[:-1] != source[:1]:
@@ -175,8 +175,8 @@ def _flattening(graph: Graph, node: Node) -> Layer:
     return replace(_fully_connected(graph, after, node.inputs[0]), nodes=(node, after))
 
 
-def _pooling(graph: Graph, node: Node) -> Layer:
-    layer = Layer("max" if "Max" in node.op else "average", (node,), node.inputs[:1])
+def _pooling(graph: Graph, node: Node) -> FpgaLayer:
+    layer = FpgaLayer("max" if "Max" in node.op else "average", (node,), node.inputs[:1])
     if node.op == "ReduceMean":
         if reduced_axes(graph, node) != (2, 3):
             raise Refusal("the pooling engine reduces over height and width only")
@@ -191,10 +191,10 @@ def _pooling(graph: Graph, node: Node) -> Layer:
     return replace(layer, kernel=kernel, extra_padding=extra)
 
 
-def _arithmetic(graph: Graph, node: Node) -> Layer:
+def _arithmetic(graph: Graph, node: Node) -> FpgaLayer:
     if (affine := channel_affine(graph, node)) is not None:
         scale, shift = affine
-        engine: Engine = "depthwise" if len(scale) > 1 else "conv"
+        engine: EngineKind = "depthwise" if len(scale) > 1 else "conv"
         ones = np.ones((len(scale), 1, 1, 1), np.float32)
         return replace(_weighted(graph, node, engine, ones, shift), scale=scale)
     if node.op != "Add":
@@ -202,14 +202,14 @@ def _arithmetic(graph: Graph, node: Node) -> Layer:
     left, right = (graph.values[name].dims for name in node.inputs)
     if left != right or any(name in graph.constants for name in node.inputs):
         raise Refusal("the add engine takes two computed images of one shape, with no broadcast")
-    return Layer("sum", (node,), node.inputs)
+    return FpgaLayer("sum", (node,), node.inputs)
 
 
-def _relu(graph: Graph, node: Node) -> Layer:
-    return Layer("bypass", (node,), node.inputs, activation=Activation(ActivationCode.RELU))
+def _relu(graph: Graph, node: Node) -> FpgaLayer:
+    return FpgaLayer("bypass", (node,), node.inputs, activation=Activation(ActivationCode.RELU))
 
 
-def _fused_only(graph: Graph, node: Node) -> Layer:
+def _fused_only(graph: Graph, node: Node) -> FpgaLayer:
     if activation_of(graph, node) is None:
         raise Refusal(
             "the only clip is ReLU6, from 0 to 6" if node.op == "Clip" else "a leaky ReLU has one fp16 slope"
@@ -217,7 +217,7 @@ def _fused_only(graph: Graph, node: Node) -> Layer:
     raise Refusal(f"{node.op} runs only when fused onto a convolution or an add")
 
 
-_READERS: dict[str, Callable[[Graph, Node], Layer]] = {
+_READERS: dict[str, Callable[[Graph, Node], FpgaLayer]] = {
     "Conv": _convolution,
     "ConvTranspose": _transposed_convolution,
     "Relu": _relu,

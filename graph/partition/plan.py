@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import ClassVar
 
 import networkx as nx
@@ -72,9 +73,9 @@ class Plan(Workload):
         """Those of all the stages, transfers included. Each value's are together, in the order they run."""
         by_value: dict[str, list[Conversion]] = {}
         for stage in records(self.stages):
-            for step in stage.conversions:
-                by_value.setdefault(step.value, []).append(step)
-        return tuple(step for steps in by_value.values() for step in steps)
+            for conversion in stage.conversions:
+                by_value.setdefault(conversion.value, []).append(conversion)
+        return tuple(chain.from_iterable(by_value.values()))
 
     @property
     def kept(self) -> Kept:
@@ -142,18 +143,19 @@ class Plan(Workload):
         holders: dict[Copy, str] = {}
         taken = {node.name for node in self.graph.nodes}
 
-        def convert(steps: Iterable[Conversion]) -> None:
-            for step in steps:
-                dag.add_node(name := unique_name(step.name, taken), conversion=step, device=step.payer)
-                if (step.value, step.source) in holders:
-                    add_value_edge(dag, holders[step.value, step.source], name, step.value)
-                holders[step.value, step.target] = name
+        def convert(conversions: Iterable[Conversion]) -> None:
+            for conversion in conversions:
+                name = unique_name(conversion.name, taken)
+                dag.add_node(name, conversion=conversion, device=conversion.payer)
+                if (conversion.value, conversion.source) in holders:
+                    add_value_edge(dag, holders[conversion.value, conversion.source], name, conversion.value)
+                holders[conversion.value, conversion.target] = name
 
         for stage in records(self.stages):
             if (segment := stage.segment) is None:
                 convert(stage.conversions)
                 continue
-            convert(step for step in stage.conversions if step.value in segment.inputs)
+            convert(x for x in stage.conversions if x.value in segment.inputs)
             for node in segment.nodes:
                 dag.add_node(node.name, node=node, device=segment.device, segment=segment.name)
                 for value in self.graph.variables(node):
@@ -162,7 +164,7 @@ class Plan(Workload):
                     elif (value, segment.inputs[value]) in holders:
                         add_value_edge(dag, holders[value, segment.inputs[value]], node.name, value)
             holders.update((port, self.graph.producers[port[0]].name) for port in segment.outputs.items())
-            convert(step for step in stage.conversions if step.value in segment.outputs)
+            convert(x for x in stage.conversions if x.value in segment.outputs)
         return dag
 
     def _repr_svg_(self) -> str | None:

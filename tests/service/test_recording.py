@@ -12,8 +12,8 @@ import onnx
 import pytest
 
 import partita
-from partita.service.archive import Archive, Recorder
-from partita.service.cameras import Camera, read_state, write_state
+from partita.service.archive import Archive, ArchiveSink
+from partita.service.cameras import CameraEntry, read_state, write_state
 from partita.video.pipeline.job import Result
 from partita.video.sinks.encode import Encoder
 from partita.video.sinks.growing import GrowingFile
@@ -112,7 +112,7 @@ def test_a_full_disk_pauses_recording_and_not_the_analysis(tmp_path, monkeypatch
 def test_it_starts_again_on_a_full_disk(tmp_path, monkeypatch, caplog):
     state = tmp_path / "state.json"
     with HttpCamera() as camera:
-        write_state(state, [Camera("a", camera.url)])
+        write_state(state, [CameraEntry("a", camera.url)])
         monkeypatch.setattr(Path, "touch", full)
         monkeypatch.setattr(os, "fsync", full)
         (archive := Archive(tmp_path)).check()
@@ -136,7 +136,7 @@ def test_recording_goes_on_after_an_error_of_the_encoder(tmp_path, monkeypatch):
 
 
 def test_files_keep_their_length_when_the_streams_clock_starts_again(tmp_path):
-    with Recorder(Archive(tmp_path, length_s=4), "a", "jsonl", growing_lines) as write:
+    with ArchiveSink(Archive(tmp_path, length_s=4), "a", "jsonl", growing_lines) as write:
         for time_s in [0, 1, 2] * 4:
             write(Rendering(Result(0, Frame(grey_ramp(1)[0], 0, time_s), {}, {})))
     assert sorted(len(records_in(path)) for path in tmp_path.glob("a/*")) == [1, 5, 6]

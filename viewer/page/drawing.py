@@ -75,7 +75,7 @@ class Drawing:
                 return {
                     "value": self._value(first.value, first.source),
                     "stage": box.stage,
-                    "steps": [(step.kind, step.change, step.payer, step.cost_s) for step in subject],
+                    "conversions": [(x.kind, x.change, x.payer, x.cost_s) for x in subject],
                 }
         return {}
 
@@ -137,10 +137,10 @@ def steps_drawing(planned: Planned) -> Json:
 
 
 def _arranged(arranger: Arranger, boxes: list[Json], links: Sequence[tuple[int, int]]) -> Json:
-    layout = arranger.arrange([box["w"] for box in boxes], links)
-    for box, row, x in zip(boxes, layout.rows, layout.xs, strict=True):
+    places = arranger.arrange([box["w"] for box in boxes], links)
+    for box, row, x in zip(boxes, places.rows, places.xs, strict=True):
         box.update(row=row, x=x)
-    return {"boxes": boxes, "links": [(*x, route) for x, route in zip(links, layout.routes, strict=True)]}
+    return {"boxes": boxes, "links": [(*x, route) for x, route in zip(links, places.routes, strict=True)]}
 
 
 def _sized(box: Box, details: Json) -> Json:

@@ -88,13 +88,13 @@ def overview(plan: Plan) -> Diagram:
     # Conversions not yet drawn, by the copy that they make: the box that they start at, and their stage.
     pending: dict[Copy, tuple[int, list[Conversion], str | None]] = {}
 
-    def extend(steps: Sequence[Conversion], stage: str | None = None) -> None:
-        source, target = (steps[0].value, steps[0].source), (steps[0].value, steps[-1].target)
+    def extend(chain: Sequence[Conversion], stage: str | None = None) -> None:
+        source, target = (chain[0].value, chain[0].source), (chain[0].value, chain[-1].target)
         if source in pending and readers[source] == 1 and not (stage and pending[source][2]):
             start, earlier, named = pending.pop(source)
-            pending[target] = start, [*earlier, *steps], stage or named
+            pending[target] = start, [*earlier, *chain], stage or named
         else:
-            pending[target] = holder(source), [*steps], stage
+            pending[target] = holder(source), [*chain], stage
 
     def holder(copy: Copy) -> int:
         if copy not in pending:
@@ -117,11 +117,11 @@ def overview(plan: Plan) -> Diagram:
         if (segment := stage.segment) is None:
             extend(stage.conversions, stage.name)
             continue
-        for upload in (step for step in stage.conversions if step.value in segment.inputs):
+        for upload in (x for x in stage.conversions if x.value in segment.inputs):
             extend([upload])
         box = Box("segment", words.homes(segment), words.ops(segment), segment, stage.name)
         holders.update(dict.fromkeys(segment.outputs.items(), add(box, segment.inputs)))
-        for download in (step for step in stage.conversions if step.value in segment.outputs):
+        for download in (x for x in stage.conversions if x.value in segment.outputs):
             extend([download])
     for name in graph.outputs:
         add(Box("output", name, subject=graph.values[name]), {} if name in graph.constants else {name: HOST})

@@ -41,8 +41,8 @@ def picture(planned: Planned, kind: str, most_open: int | None = None) -> bytes:
         return graphviz.render(_source(plan, diagram, *more, is_open=is_open), kind)
     diagram = with_labels(diagram)  # Graphviz takes quadratic time to place the labels of edges
     links = [(link.source, link.target) for link in diagram.links]
-    layout = Arranger().arrange([_CELL[0]] * len(diagram.boxes), links)
-    more += [f'b{i} [pos="{x},{-layout.rows[i] * _CELL[1]}"]' for i, x in enumerate(layout.xs)]
+    places = Arranger().arrange([_CELL[0]] * len(diagram.boxes), links)
+    more += [f'b{i} [pos="{x},{-places.rows[i] * _CELL[1]}"]' for i, x in enumerate(places.xs)]
     return graphviz.render(_source(plan, diagram, "splines=line", *more, is_open=False), kind, "nop2")
 
 

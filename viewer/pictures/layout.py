@@ -22,7 +22,7 @@ _POINTS_AN_INCH = 72
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     rows: list[int]
     xs: list[int]
     routes: list[list[int] | None]
@@ -36,7 +36,7 @@ class Arranger:
         self._known: dict[str, list[float]] = {}
         self._cells_left, self._waypoints_left = _GRAPHVIZ_CELLS, _WAYPOINTS
 
-    def arrange(self, box_widths: Sequence[int], links: Sequence[tuple[int, int]]) -> Layout:
+    def arrange(self, box_widths: Sequence[int], links: Sequence[tuple[int, int]]) -> Arrangement:
         """Each link goes from a lower index to a higher one."""
         row_of, widths = _rows(len(box_widths), links), list(box_widths)
         parents: list[list[int]] = [[] for _ in widths]
@@ -59,7 +59,7 @@ class Arranger:
         xs = [0.0] * len(widths)
         for number, band in enumerate(_bands(rows)):
             self._place(band, widths, parents, xs, is_first=number == 0)
-        return Layout(
+        return Arrangement(
             row_of[: len(box_widths)],
             [round(x) for x in xs[: len(box_widths)]],
             [None if route is None else [round(xs[cell]) for cell in route] for route in routes],

@@ -29,7 +29,9 @@ class Shape(ctypes.Structure):
     _fields_ = (("rank", c_int), ("dims", c_int * 8))
 
 
-class Stage(ctypes.Structure):
+class StageInfo(ctypes.Structure):
+    """The start of bm_stage_info_t: one set of shapes that a network was compiled for."""
+
     _fields_ = (("inputs", POINTER(Shape)), ("outputs", POINTER(Shape)))
 
 
@@ -39,7 +41,7 @@ class Memory(ctypes.Structure):
     _fields_ = (("words", ctypes.c_uint64 * 3),)
 
 
-class Tensor(ctypes.Structure):
+class TensorInfo(ctypes.Structure):
     """bm_tensor_t. A dtype and a storage mode of 0 are float32, in plain order."""
 
     _fields_ = (("dtype", c_int), ("shape", Shape), ("memory", Memory), ("storage", c_int))
@@ -56,7 +58,7 @@ class NetworkInfo(ctypes.Structure):
         ("output_count", c_int),
         ("output_details", c_void_p * 3),
         ("stage_count", c_int),
-        ("stages", POINTER(Stage)),
+        ("stages", POINTER(StageInfo)),
     )
 
 
@@ -103,14 +105,14 @@ class Runtime:
             info = self._rt.bmrt_get_network_info(self._context, network.encode()).contents
             count, stage = info.input_count, info.stages[0]
             shapes = [*stage.inputs[:count], *stage.outputs[: info.output_count]]
-            tensors = [Tensor(0, shape, self._memory(x)) for shape, x in zip(shapes, ports, strict=True)]
+            tensors = [TensorInfo(0, shape, self._memory(x)) for shape, x in zip(shapes, ports, strict=True)]
         self._copy("bm_memcpy_s2d_partial", ports[:count], memory)
         arguments = (
             self._context,
             network.encode(),
-            (Tensor * count)(*tensors[:count]),
+            (TensorInfo * count)(*tensors[:count]),
             count,
-            (Tensor * info.output_count)(*tensors[count:]),
+            (TensorInfo * info.output_count)(*tensors[count:]),
             info.output_count,
             c_bool(True),  # the outputs' memory is ours
             c_bool(False),  # their storage mode is the network's

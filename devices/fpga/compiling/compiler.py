@@ -11,7 +11,7 @@ from partita.devices.fpga.compiling.fusion import layers_from
 from partita.devices.fpga.compiling.lowering import lower
 from partita.devices.fpga.formats import align
 from partita.devices.fpga.launches import BUFFER_ALIGN, Command, Image, Region
-from partita.devices.fpga.layers import Layer, image_shape
+from partita.devices.fpga.layers import FpgaLayer, image_shape
 from partita.graph.partition.segment import Segment
 
 
@@ -86,7 +86,7 @@ def _end(weights: list[WeightImage]) -> int:
     return align(weights[-1].offset + len(weights[-1].data), BUFFER_ALIGN) if weights else 0
 
 
-def _with_each_filter_scaled(layer: Layer) -> Layer:
+def _with_each_filter_scaled(layer: FpgaLayer) -> FpgaLayer:
     """Move each filter's largest magnitude into its multiplier, so that every filter spans all of int8.
 
     The format has one scale for the whole tensor, which would leave small filters a few levels each.

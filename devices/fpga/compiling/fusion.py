@@ -11,20 +11,20 @@ import numpy as np
 
 from partita.devices.fpga.activations import activation_of
 from partita.devices.fpga.launches import ActivationCode
-from partita.devices.fpga.layers import Layer, first_layer
+from partita.devices.fpga.layers import FpgaLayer, first_layer
 from partita.graph.ir import Graph, Node
 from partita.graph.operands import channel_affine
 
 
-def layers_from(graph: Graph, node: Node) -> Iterator[Layer]:
+def layers_from(graph: Graph, node: Node) -> Iterator[FpgaLayer]:
     """Every layer that starts at `node`, shortest first. Raises `Refusal` if there is none."""
-    layer: Layer | None = first_layer(graph, node)
+    layer: FpgaLayer | None = first_layer(graph, node)
     while layer is not None:
         yield layer
         layer = _grow(graph, layer)
 
 
-def _grow(graph: Graph, layer: Layer) -> Layer | None:
+def _grow(graph: Graph, layer: FpgaLayer) -> FpgaLayer | None:
     node = graph.follower(layer.nodes[-1])
     if node is None or layer.engine in ("max", "average") or layer.activation.code != ActivationCode.NONE:
         return None

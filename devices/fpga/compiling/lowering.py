@@ -33,7 +33,7 @@ from partita.devices.fpga.launches import (
     Slice,
     Sum,
 )
-from partita.devices.fpga.layers import Layer
+from partita.devices.fpga.layers import FpgaLayer
 
 Store = Callable[[str, Callable[[], bytes]], int]
 """Given what a byte image is and how to make it, returns its offset among the weights."""
@@ -42,7 +42,7 @@ _ROWS, _CHANNELS = 0, 2
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 
 
-def lower(layer: Layer, sources: tuple[Image, ...], target: Image, store: Store) -> list[Command]:
+def lower(layer: FpgaLayer, sources: tuple[Image, ...], target: Image, store: Store) -> list[Command]:
     lowering = _Lowering(store)
     if any(layer.extra_padding):
         sources = (lowering.pad(layer, sources[0]),)
@@ -65,7 +65,7 @@ class _Lowering:
         self.commands: list[Command] = []
         self._store = store
 
-    def pad(self, layer: Layer, source: Image) -> Image:
+    def pad(self, layer: FpgaLayer, source: Image) -> Image:
         top, left, bottom, right = layer.extra_padding
         padded = Image(top + source.height + bottom, left + source.width + right, source.channels)
         self.commands.append(
@@ -73,13 +73,13 @@ class _Lowering:
         )
         return padded
 
-    def depthwise(self, layer: Layer, source: Image, target: Image) -> None:
+    def depthwise(self, layer: FpgaLayer, source: Image, target: Image) -> None:
         scale = layer.scale.astype(np.float32).reshape(-1, 1, 1, 1)
         weights = self._store("depthwise", lambda: bytes(formats.pack_depthwise(layer.weights * scale)))
         bias = self._store("bias", lambda: bytes(formats.pack_rows(layer.bias.astype("<f2")[None])))
         self.commands.append(Depthwise((source,), target, layer.kernel, weights, bias, layer.activation))
 
-    def pool(self, layer: Layer, source: Image, target: Image) -> None:
+    def pool(self, layer: FpgaLayer, source: Image, target: Image) -> None:
         kernel = layer.kernel
         passes = [(kernel, source, target)]
         if not limits.pools_in_one_pass(kernel.size, source.channels):
@@ -93,12 +93,12 @@ class _Lowering:
             reciprocal = None if layer.engine == "max" else 1 / math.prod(window.size)
             self.commands.append(Pooling((before,), after, window, reciprocal))
 
-    def bypass(self, layer: Layer, source: Image, target: Image) -> None:
+    def bypass(self, layer: FpgaLayer, source: Image, target: Image) -> None:
         spans = _spans(source.height, limits.most_bypass_rows(source.width, source.channels))
         for rows, part in self._joined(target, _ROWS, spans):
             self.commands.append(Sum((self._slice(source, _ROWS, rows),), part, layer.activation))
 
-    def convolve(self, layer: Layer, source: Image, target: Image) -> None:
+    def convolve(self, layer: FpgaLayer, source: Image, target: Image) -> None:
         channels, filters = source.channels // layer.groups, target.channels // layer.groups
         size = _phase_kernel(layer).size if layer.engine == "deconv" else layer.kernel.size
         longest = limits.most_channels(source.width, size, fully_connected=layer.engine == "fc")
@@ -122,7 +122,7 @@ class _Lowering:
             pack = partial(formats.pack_conv, layer.weights, layer.groups)
             self._launch(layer, pack, source, [target])
 
-    def _add_parts(self, layer: Layer, source: Image, target: Image, spans: list[slice]) -> None:
+    def _add_parts(self, layer: FpgaLayer, source: Image, target: Image, spans: list[slice]) -> None:
         """The first part carries the bias, and the last addition the activation."""
         total = None
         for read in spans:
@@ -137,7 +137,7 @@ class _Lowering:
                 self.commands.append(Sum(terms, part, layer.activation if is_last else Activation()))
             total = part
 
-    def _deconvolve(self, layer: Layer, source: Image, target: Image) -> None:
+    def _deconvolve(self, layer: FpgaLayer, source: Image, target: Image) -> None:
         """A convolution for each phase of rows, with the phases of columns stacked as its channels."""
         kernel, stride = _phase_kernel(layer), layer.kernel.strides[0]
         grown = 2 * kernel.padding[0] - kernel.size[0] + 1
@@ -152,7 +152,7 @@ class _Lowering:
         self.commands.append(JoinPhases(tuple(phases), target, layer.kernel.padding[0] % stride))
 
     def _launch(
-        self, layer: Layer, pack: Callable[[], FilterImage], source: Image, targets: list[Image]
+        self, layer: FpgaLayer, pack: Callable[[], FilterImage], source: Image, targets: list[Image]
     ) -> None:
         """The filter image holds the filters of each target in turn. They share the rest."""
         count, length = targets[0].channels, source.channels // layer.groups * math.prod(layer.kernel.size)
@@ -187,7 +187,7 @@ class _Lowering:
             self.commands.append(Join(parts, target, axis))
 
 
-def _phase_kernel(layer: Layer) -> Kernel:
+def _phase_kernel(layer: FpgaLayer) -> Kernel:
     side, stride, padding = layer.kernel.size[0], layer.kernel.strides[0], layer.kernel.padding[0]
     taps, border = side // stride, (side - padding - 1) // stride
     return Kernel((taps, taps), padding=(border, border))

@@ -33,7 +33,7 @@ from partita.graph.evaluate import Session
 from partita.graph.ir import Array
 from partita.graph.partition.segment import HOST, Format
 
-Engine = Callable[[Sequence[Array], ScalePair], Array]
+LoadedEngine = Callable[[Sequence[Array], ScalePair], Array]
 """From the sources' fp16 pixels `[y, x, channel]`, and the first one's scale pair, to the target's."""
 
 _ZERO = np.uint8(128)  # an int8 zero, as an unsigned byte
@@ -42,7 +42,7 @@ _HALF = Format(precision="fp16")
 _converter = cache(converter)
 
 
-def load_engine(launch: Launch, weights: Array) -> Engine:
+def load_engine(launch: Launch, weights: Array) -> LoadedEngine:
     """Decode a launch's part of the weights' buffer, once."""
     match launch:
         case Convolution():
@@ -56,7 +56,7 @@ def load_engine(launch: Launch, weights: Array) -> Engine:
     raise TypeError(f"no engine takes a {type(launch).__name__}")
 
 
-def _convolution(launch: Convolution, weights: Array) -> Engine:
+def _convolution(launch: Convolution, weights: Array) -> LoadedEngine:
     count, kernel = launch.target.channels, launch.kernel
     bias, multiplier = formats.unpack_bias_scale(weights[launch.bias_scale :], count, count // launch.groups)
     filter_scale = images.pair_at(weights, launch.filter_pair)[0]
@@ -102,7 +102,7 @@ def _multiplier(launch: Convolution, weights: Array) -> Callable[[Array], Array]
     return multiply
 
 
-def _depthwise(launch: Depthwise, weights: Array) -> Engine:
+def _depthwise(launch: Depthwise, weights: Array) -> LoadedEngine:
     def decode(offset: int, rows: int) -> Array:
         shape = rows, formats.align(launch.target.channels, formats.ELEMENT_ALIGN)
         return np.ndarray(shape, "<f2", weights, offset)[:, : launch.target.channels].astype(np.float32)

@@ -10,14 +10,14 @@ import numpy as np
 
 from partita.devices.fpga.launches import Launch, Region
 from partita.devices.fpga.running import images
-from partita.devices.fpga.running.engines import Engine, load_engine
+from partita.devices.fpga.running.engines import LoadedEngine, load_engine
 
 
 class SimulatedBuffer:
     def __init__(self, nbytes: int) -> None:
         self.memory = np.zeros(nbytes, np.uint8)
         self.on_board = np.zeros(nbytes, np.uint8)
-        self.engines: dict[Launch, Engine] = {}
+        self.engines: dict[Launch, LoadedEngine] = {}
         """The launches whose weights have been decoded from it."""
 
 

@@ -1,4 +1,4 @@
-"""The steps that take a value from its producer's format to each consumer's."""
+"""The conversions that take a value from its producer's format to each consumer's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -44,12 +44,12 @@ def on_host(port: Format) -> Format:
 def host_route(value: Value, source: Format, target: Format) -> Iterator[Conversion]:
     """Between two formats on the host. The layout changes while the value is narrow, to move fewer bytes."""
     while source != target:
-        kind, step = _next_step(source, target)
-        yield Conversion(kind, value.name, source, step, conversion_s(value, source, step))
-        source = step
+        kind, nearer = _next_format(source, target)
+        yield Conversion(kind, value.name, source, nearer, conversion_s(value, source, nearer))
+        source = nearer
 
 
-def _next_step(now: Format, target: Format) -> tuple[Kind, Format]:
+def _next_format(now: Format, target: Format) -> tuple[Kind, Format]:
     if now.encoding != target.encoding and (now.precision == "fp32" or now.layout == target.layout):
         towards = target if now.precision == "fp32" else HOST  # between two narrow ones lies fp32
         return "precision", replace(now, precision=towards.precision, scale=towards.scale)

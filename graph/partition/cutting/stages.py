@@ -38,7 +38,7 @@ class Stage:
 
     @property
     def cost_s(self) -> float:
-        return sum((step.cost_s for step in self.conversions), self.segment.cost_s if self.segment else 0.0)
+        return sum((x.cost_s for x in self.conversions), self.segment.cost_s if self.segment else 0.0)
 
 
 def keep_on_devices(
@@ -69,20 +69,20 @@ def make_stages(graph: Graph, segments: Sequence[Segment], devices: Mapping[str,
     made = {name: (on_host(port), s.device) for s in segments for name, port in s.outputs.items()}
     wanted = [(copy, x.device) for x in own for copy in x.reads if copy[1].memory == HOST.memory]
     wanted += [((name, HOST), made[name][1]) for name in graph.outputs if name in made]
-    steps = {
-        (name, step.target): step
+    conversions = {
+        (name, conversion.target): conversion
         for (name, target), _ in wanted
-        for step in host_route(graph.values[name], made.get(name, (HOST,))[0], target)
+        for conversion in host_route(graph.values[name], made.get(name, (HOST,))[0], target)
     }
-    readers = Counter(copy for copy, _ in wanted) + Counter((x.value, x.source) for x in steps.values())
+    readers = Counter(copy for copy, _ in wanted) + Counter((x.value, x.source) for x in conversions.values())
     ends = {copy for copy, _ in wanted} | {copy for copy, count in readers.items() if count > 1}
     writers: dict[Copy, str] = {}
 
     def provide(copy: Copy, device: str) -> None:
-        if copy in steps and copy not in writers:
-            name, target, chain = *copy, [steps[copy]]
-            while (source := (name, chain[0].source)) in steps and source not in ends:
-                chain.insert(0, steps[source])
+        if copy in conversions and copy not in writers:
+            name, target, chain = *copy, [conversions[copy]]
+            while (source := (name, chain[0].source)) in conversions and source not in ends:
+                chain.insert(0, conversions[source])
             add(Stage(f"{name} to {target.encoding} {target.layout}", device, (source,), (copy,), (*chain,)))
 
     def add(stage: Stage) -> None:
@@ -116,7 +116,12 @@ def critical_path_s(stages: Stages, outputs: Sequence[str]) -> float:
 
 def _waits(stages: Stages, outputs: set[str]) -> Iterator[tuple[object, object, float]]:
     """How long after one stage starts computing another can. Transfers overlap the device's other work."""
-    carried_s = {(x, step.value): step.cost_s for x in records(stages) if x.segment for step in x.conversions}
+    carried_s = {
+        (x, conversion.value): conversion.cost_s
+        for x in records(stages)
+        if x.segment
+        for conversion in x.conversions
+    }
     work_s = {x: x.segment.cost_s if x.segment else x.cost_s for x in records(stages)}
     writers = {copy: x for x in work_s for copy in x.writes}
     turns: dict[str, list[Stage]] = {}
@@ -153,6 +158,6 @@ def _segment_stage(graph: Graph, segment: Segment, device: Device) -> Stage:
             *((name, on_host(port)) for name, port in given.items()),
             *(copy for copy in segment.outputs.items() if copy[0] in segment.kept),
         ),
-        tuple(step for step in transfers if step.source != step.target),
+        tuple(conversion for conversion in transfers if conversion.source != conversion.target),
         segment,
     )

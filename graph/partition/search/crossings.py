@@ -148,7 +148,7 @@ class Crossings:
         value = self._examples[kind]
         ends = [source, *(slot for slot in range(self._slots) if key >> slot & 1)]
         self._known[key] = min(
-            sum(step.cost_s for step in {x for target in wanted for x in host_route(value, made, target)})
+            sum(each.cost_s for each in {x for target in wanted for x in host_route(value, made, target)})
             for made, *wanted in product(*(self._formats(value, slot) for slot in ends))
         )
         return self._known[key]

@@ -75,17 +75,17 @@ function showSegment(box) {
 }
 
 function showConversion(box) {
-  const steps = box.steps.map(([kind, change, payer, cost]) => ({
+  const rows = box.conversions.map(([kind, change, payer, cost]) => ({
     name: `${kind} ${change}`,
     colour: deviceColour(payer),
     value: cost,
     text: duration(cost),
   }));
-  const payers = note("A transfer takes its device's time, and any other step the host's.");
+  const payers = note("A transfer takes its device's time, and any other conversion the host's.");
   showDetails(
     box.title,
     box.value.join(": "),
-    columns(section("Steps", "modelled", meters(steps), payers), timeSection(box)),
+    columns(section("Conversions", "modelled", meters(rows), payers), timeSection(box)),
   );
 }
 
@@ -115,7 +115,7 @@ function select(box) {
   drawGraph();
   if (box.nodes) showGroup(box);
   else if (box.inside) showSegment(box);
-  else if (box.steps) showConversion(box);
+  else if (box.conversions) showConversion(box);
   else if (box.step) showStep(box);
   else if (box.segment) showQuantising(box);
   else showDetails(box.value[0], `An ${box.kind} of the model: ${box.value[1]}`);

@@ -11,7 +11,7 @@ function searchEntries({ step, diagram, groups, segments }) {
     const marks = [group.mark !== "fallback" ? group.mark : "", is_fallback ? "fallback" : ""];
     return entry(group, name, [op, homeOf(group), precision], ...marks, ...outputs.map(([value]) => value));
   };
-  const valueEntry = (box) => entry(box, box.value[0], [box.steps || box.segment ? box.title : box.kind], box.kind, box.note);
+  const valueEntry = (box) => entry(box, box.value[0], [box.conversions || box.segment ? box.title : box.kind], box.kind, box.note);
   const inside = segments.flatMap((segment) => segment.inside.boxes);
   return [
     ...diagram.boxes.filter((box) => box.step).map((box) => entry(box, box.step, ["step", box.note])),
