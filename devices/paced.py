@@ -51,9 +51,8 @@ class _PacedExecutable(HostExecutable):
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
         end_s = time.perf_counter() + self._hold_s - self._overslept_s
         outputs = super().dispatch(prepared)
+        self._overslept_s = 0.0
         if (left_s := end_s - time.perf_counter()) > 0:
             time.sleep(left_s)
-        self._overslept_s = (
-            min(time.perf_counter() - end_s, _MOST_REPAID * self._hold_s) if left_s > 0 else 0.0
-        )
+            self._overslept_s = min(time.perf_counter() - end_s, _MOST_REPAID * self._hold_s)
         return outputs

@@ -47,7 +47,7 @@ class Leases:
                         _interrupt(lease.device)
 
     async def end_calls(self) -> list[Lease]:
-        """Wait for the calls under way, and interrupt those that take too long. Gives who is still in one."""
+        """Wait for the calls under way, and interrupt those that take too long. Gives the stuck leases."""
         leases = list(self._leases.values())
         await _served((x for x in leases if not self.is_hung(x.device.name)), _GRACE_S)
         for lease in (busy := [lease for lease in leases if lease.is_served]):

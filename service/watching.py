@@ -34,7 +34,7 @@ class Audience:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
         self._jpegs: WeakKeyDictionary[Rendering, tuple[int | None, bytes]] = WeakKeyDictionary()
-        self.seats = MOST_WATCHERS
+        self.places_left = MOST_WATCHERS
 
     async def snapshot(self, channel: Channel, width: int | None) -> bytes:
         with anyio.move_on_after(_FIRST_FRAME_S):
@@ -97,9 +97,9 @@ class _Endless(Response, Generic[T]):
         self.init_headers({"X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._audience.seats:
+        if not self._audience.places_left:
             raise HttpError(429, f"The service sends to {MOST_WATCHERS} clients at once. Close one.")
-        self._audience.seats -= 1
+        self._audience.places_left -= 1
         self._watchers.add(self._watcher)
         try:
             if self._channel.stopped.done() or scope["method"] == "HEAD":
@@ -111,7 +111,7 @@ class _Endless(Response, Generic[T]):
                 group.cancel_scope.cancel()
         finally:
             self._watchers.discard(self._watcher)
-            self._audience.seats += 1
+            self._audience.places_left += 1
 
     async def _send_all(self, send: Send) -> None:
         while True:

@@ -87,16 +87,8 @@ def install(progress: Progress, wheel: Path | None = None) -> Path:
 
 def _download(folder: Path, progress: Progress) -> Path:
     """Through pip, so that the user's index, proxy and certificates hold. Its file's size is the progress."""
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "--quiet",
-        "--no-input",
-        "--no-cache-dir",
-        "--no-deps",
-    ]
+    command = [sys.executable, "-m", "pip", "download"]
+    command += ["--quiet", "--no-input", "--no-cache-dir", "--no-deps"]
     # The wheel declares Python 3.10 only, but nothing that is used of it is Python.
     command += ["--only-binary=:all:", "--python-version=3.10", f"--dest={folder}", f"tpu-mlir=={VERSION}"]
     log, environment = folder / "pip.log", os.environ | {"TMPDIR": str(folder)}

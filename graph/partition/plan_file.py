@@ -100,6 +100,7 @@ class SavedPlan:
             devices={new(name): profile for name, profile in self.devices.items()},
             exclusions={(new(device), node): why for (device, node), why in self.exclusions.items()},
             kept=replace(self.kept, homes=homes),
+            tuning={new(name): each for name, each in self.tuning.items()},
             precisions={new(name): each for name, each in self.precisions.items()},
         )
 
@@ -221,8 +222,6 @@ def _spread(value: object, depth: int, indent: str) -> str:
     if isinstance(value, list):
         ends, lines = "[]", [_spread(item, depth - 1, inner) for item in value]
     else:
-        ends, lines = (
-            "{}",
-            [f"{_spread(k, 0, '')}: {_spread(item, depth - 1, inner)}" for k, item in value.items()],
-        )
+        ends = "{}"
+        lines = [f"{_spread(key, 0, '')}: {_spread(item, depth - 1, inner)}" for key, item in value.items()]
     return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"

@@ -1,8 +1,8 @@
 """Placing several models on the same devices, so that the busiest device has the least to do for a frame.
 
-The search for one model can take the others' loads as a background, so models can take turns at improving.
-That alone sticks where two of them would have to trade devices. So each model also has a front: the loads of
-placements that no other beats on every resource. The turns start from the best sums of the fronts' points.
+Models take turns: each is planned again with the others' loads as a fixed background. That alone gets stuck
+where two models would have to swap devices. So the turns start from a good combination, which is picked from
+each model's Pareto *front*: the loads of those placements that no other beats on every resource.
 A small model's front comes from all its placements, and a larger one's from priced placements and past turns.
 """
 
@@ -103,7 +103,7 @@ class _Search:
         return {name: front[pick] for (name, front), pick in zip(self._fronts.items(), picks[0], strict=True)}
 
     def best_blend(self) -> dict[str, Array]:
-        """The same for weighted means of points, by Frank-Wolfe steps. A large model can come near to any."""
+        """A weighted mean of each front's points, by Frank-Wolfe. A large model has a placement near it."""
         points = {name: front.mean(axis=0) for name, front in self._fronts.items()}
         for step in range(_BLEND_STEPS):
             loads_s = np.sum([*points.values()], axis=0)

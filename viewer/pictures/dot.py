@@ -48,10 +48,8 @@ def picture(planned: Planned, kind: str, most_open: int | None = None) -> bytes:
 
 def _steps_source(planned: Planned, *more: str) -> str:
     rate = f"{planned.predicted_fps:.1f} frames/s modelled, limited by {planned.bottleneck}"
-    lines, palette = (
-        _opening(planned.name, _PROVISIONAL if planned.is_provisional else rate),
-        colours(planned),
-    )
+    lines = _opening(planned.name, _PROVISIONAL if planned.is_provisional else rate)
+    palette = colours(planned)
     boxes, links = step_tree(planned)
     for index, box in enumerate(boxes):
         if box.kind != "step":

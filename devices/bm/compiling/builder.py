@@ -37,7 +37,7 @@ class Builder:
     check: bool
     _stop: threading.Event = field(default_factory=threading.Event)
     _building: threading.Lock = field(default_factory=threading.Lock)
-    """A trial may crash the simulator, which another lane would take for its own bmodel's doing."""
+    """One at a time: if a trial crashed the simulator, another lane would blame its own bmodel."""
 
     def interrupt(self) -> None:
         self._stop.set()

@@ -46,9 +46,8 @@ def read(key: str) -> Entry | None:
 
 def write(key: str, entry: Entry) -> None:
     """A cache that cannot be written costs time, but stops nothing."""
-    rest = (
-        json.dumps({"checked_on": entry.checked_on, "faults": entry.faults}).encode() + b"\n" + entry.bmodel
-    )
+    header = json.dumps({"checked_on": entry.checked_on, "faults": entry.faults})
+    rest = header.encode() + b"\n" + entry.bmodel
     try:
         write_whole(_path(key), _digest(key, rest) + b"\n" + rest)
     except OutputError as error:

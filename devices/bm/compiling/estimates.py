@@ -57,7 +57,7 @@ def correction(graph: Graph, target: Target) -> float:
 
 
 def _estimates_s(module: Module) -> list[float]:
-    """One, or none where asking again would not help."""
+    """The compiler's estimate. The list is empty if it gives none, which is cached as well."""
     _log.info("Asking Sophgo's compiler for the model's time on the %s. It is kept.", module.target)
     try:
         bmodel, estimate_s = compile_bmodel(module, None, _MOST_CPU_S)

@@ -18,7 +18,7 @@ from partita.graph.partition.device import Executable, Resident
 from partita.graph.partition.segment import Segment
 from partita.graph.work import bytes_moved, multiply_adds
 
-# Seconds for each multiply-add and byte: over ten times what the slowest simulator was seen to take.
+# How long a launch may take, for each multiply-add and byte: over ten times the slowest simulator's time.
 _SIMULATOR_PATIENCE_S = {"fp32": 2e-7, "fp16": 4e-6, "bf16": 4e-6, "int8": 4e-6}
 
 

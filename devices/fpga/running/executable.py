@@ -45,11 +45,10 @@ class FpgaExecutable(Executable, Generic[B]):
         self._items = max(segment.model.values[name].dims[0] for name in segment.inputs)
 
     def prepare(self, inputs: Mapping[str, Array | Resident]) -> _Batch[B]:
-        ports, batch = (
-            self._program.ports,
-            _Batch[B]({}, [x for x in inputs.values() if isinstance(x, Resident)]),
-        )
-        lent = {ports[name].region: x.handle for name, x in inputs.items() if isinstance(x, Resident)}
+        ports = self._program.ports
+        resident = {name: x for name, x in inputs.items() if isinstance(x, Resident)}
+        batch = _Batch[B]({}, list(resident.values()))
+        lent = {ports[name].region: x.handle for name, x in resident.items()}
         for region in self._spare:
             batch.buffers[region] = lent.get(region) or [self._buffer(region) for _ in range(self._items)]
         for name, array in inputs.items():

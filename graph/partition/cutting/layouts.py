@@ -1,8 +1,8 @@
 """Letting values stay in NHWC through the segments that can compute in either layout.
 
-Within such a segment, nodes that do not care about layout tie their values into sets. A set that no other
-node touches takes whichever layout needs fewer bytes converted at the segment's edge. Segments are settled
-in order, in linear time.
+Within such a segment, the values of a node that works in either layout must all have the same one, which
+joins values into sets. A set that no other node touches takes whichever layout needs fewer bytes
+converted at the segment's edge. Segments are settled in order, in linear time.
 """
 
 from collections import defaultdict

@@ -1,9 +1,9 @@
 """The choices that a placement has, once offers, pins, exclusions and the fallback rule are applied.
 
-Nodes are put in a dependency order in which each is directly followed by its follower. A group is then
-a run of neighbours, and a placement is a way to tile the order with runs. One backward sweep keeps, at
-each position, the runs after which the tiling can be finished with the fewest nodes on the fallback. So
-a search can never reach a dead end. The sweep is linear in the number of groups.
+Nodes are put in a dependency order in which those that can be fused stand side by side. A group is then
+a run of neighbours, and a placement is a *tiling*: runs that cover the order with no gap or overlap.
+One backward sweep keeps, at each position, the runs after which the tiling can be finished with the
+fewest nodes on the fallback. So a search can never reach a dead end. The sweep is linear in the groups.
 """
 
 import math
@@ -58,9 +58,7 @@ def gather_options(graph: Graph, request: Request, offers: Mapping[str, Offer]) 
     order = _order(graph)
     starts: dict[str, list[Choice]] = {node.name: [] for node in order}
     refusals: dict[str, dict[str, str]] = {}
-    fused: set[tuple[str, str]] = (
-        set()
-    )  # by node and device: it starts no group there, but is the tail of one
+    fused: set[tuple[str, str]] = set()  # each node and device where it runs only fused onto another
     for device in request.all_devices:
         offer = offers[device.name]
         excluded = {node: why for (name, node), why in request.exclusions.items() if name == device.name}

@@ -20,9 +20,9 @@ def place_by_priority(
     while position < len(best):
         here = options.choices[position]
         first = sorted((item for item in here if rank[item.device] == best[position]), key=len)
-        fair = [
-            item for item in first if fuse and min(best[position : position + len(item)]) == best[position]
-        ]
-        placement.append(next((item for item in here if item in kept), fair[-1] if fair else first[0]))
+        # Those that take no node from a device that is listed earlier.
+        fair = [item for item in first if min(best[position : position + len(item)]) == best[position]]
+        usual = fair[-1] if fuse and fair else first[0]
+        placement.append(next((item for item in here if item in kept), usual))
         position += len(placement[-1])
     return placement

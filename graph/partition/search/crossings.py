@@ -1,11 +1,11 @@
 """What it costs to carry values between devices, for whole populations.
 
-An end of an edge is a slot: a device, and whether the node there takes either layout. A value's conversions
-on the host depend only on its type, its writer's slot and the set of its readers' slots. So each such case
-is routed once, and remembered. An end that takes either layout is given the cheaper one.
+Each end of an edge has a *slot*: twice its device's number, plus 1 if its node can compute in either layout.
+A value's conversions on the host depend only on its type, its writer's slot and the set of its readers'
+slots. So each such case is priced once, and remembered. A node that has the choice gets the cheaper layout.
 
-In the plan, such a node is bound to NCHW if it is tied to one that cares. A `hopeful` estimate ignores that,
-and so is a lower bound. The other takes it into account, and is closer but may be too high.
+In a real plan, a node loses that choice if a neighbour on the same device needs NCHW. A `hopeful` estimate
+ignores this, and so is a lower bound. The other kind allows for it, and is closer but may be too high.
 """
 
 from dataclasses import replace
@@ -29,7 +29,7 @@ _KEY_BITS = 63
 
 
 class Crossings:
-    """The caller is one more device and node, after the last."""
+    """The program that gives the inputs and takes the outputs, the *caller*, is one more device and node."""
 
     def __init__(self, options: Options) -> None:
         graph, self._devices = options.graph, options.devices

@@ -27,8 +27,9 @@ def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array,
     nodes = np.bincount(space.device, space.length)[:-1]
     speeds = nodes / np.maximum(totals_s * np.diagonal(shares)[:-1], 1e-12)
     centres = np.tile(np.append(speeds / speeds.sum(), [0, 0])[:, None], 2)
-    # One more column prices every second alike, which is the latency of a model without branches.
-    wariness = np.repeat([0.0, 1.0, 1.0], [_TRIES, _TRIES, 1])
+    # By column: 1 if it pays for changing device. The first set of weights does not, and the second does.
+    # The last column prices every second alike, which gives the latency of a model without branches.
+    counts_switching = np.repeat([0.0, 1.0, 1.0], [_TRIES, _TRIES, 1])
     found, rounds = [], int(max(2, effort * np.clip(_WORK // space.size, _FEWEST_ROUNDS, _MOST_ROUNDS)))
     for spread in np.geomspace(1.5, 0.04, rounds):
         weights = np.repeat(centres, _TRIES, axis=1)
@@ -37,7 +38,7 @@ def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array,
         weights *= np.exp(others * spread * rng.standard_normal(weights.shape))
         weights /= weights.sum(axis=0)
         prices = np.column_stack([np.einsum("rp,rc->pc", shares, weights), np.ones(shares.shape[1])])
-        population, least_s = _cheapest(estimator, prices, switching_s, wariness)
+        population, least_s = _cheapest(estimator, prices, switching_s, counts_switching)
         bounds_s = (least_s[:-1] + (estimator.resources.fixed_s[:, None] * weights).sum(axis=0)).reshape(
             2, _TRIES
         )
@@ -47,10 +48,11 @@ def priced_placements(estimator: Estimator, effort: float = 1.0) -> tuple[Array,
 
 
 def _cheapest(
-    estimator: Estimator, prices: Array, switching_s: Array, wariness: Array
+    estimator: Estimator, prices: Array, switching_s: Array, counts_switching: Array
 ) -> tuple[Array, Array]:
+    """For each column of `prices`, the placement that costs least, and its cost."""
     space, (payers, columns) = estimator.space, prices.shape
-    leaving, entering = np.einsum("sndp,pc->sndc", switching_s, prices * wariness)
+    leaving, entering = np.einsum("sndp,pc->sndc", switching_s, prices * counts_switching)
     costs = space.cost_s[:, None] * prices[space.device]
     moves = (space.device[:, None] != np.arange(payers))[:, :, None]
     # By [position, the device before it, column].

@@ -108,7 +108,7 @@ class _Judge:
         return self._steering(found, *ranks[:2])
 
     def _steering(self, found: Estimates, overrun_s: Array, goal_s: Array) -> Array:
-        """Easing a resource that is not yet the busiest, or saving a segment, opens the way to a gain."""
+        """The fitness. It also rewards even loads and few segments, since those lead to better placements."""
         spread_s = np.sqrt((found.loads_s**2).mean(axis=0))
         steered_s = goal_s + _SPREAD_WEIGHT * spread_s * (self._request.objective != "latency")
         segments = found.segments / max(1, self._estimator.space.size / 100)
