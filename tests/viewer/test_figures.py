@@ -74,7 +74,7 @@ def test_a_plan_agrees_with_its_json(show):
             expect(box.locator(".tag")).to_have_text(segment["precision"])
         page.locator(".conversion").first.click()
         costs = [near(1e3 * x["cost_s"]) for x in printed["conversions"] if x["value"] == "image"]
-        assert list(meters(page, "Steps").values()) == costs
+        assert list(meters(page, "Conversions").values()) == costs
         for name in ("stem.1.conv", "boxes"):
             find(page, name)
             expect(page.locator(".group.selected .tag")).to_contain_text(printed["precisions"][name])
