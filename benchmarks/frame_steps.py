@@ -56,7 +56,7 @@ def main() -> None:
     def pyav() -> np.ndarray:
         return normalised(decoded.reformat(SIDE, rows, "rgb24", threads=1).to_ndarray())
 
-    canvas = Canvas.of(picture)
+    canvas = Canvas(Frame(picture, 0, 0))
     ours = {"pre-process": lambda: model.batch([frame]), "draw": lambda: draw_fields(canvas, record)}
     peers: list[tuple[str, str, Callable[[], object]]] = [("pre-process", "PyAV and numpy", pyav)]
     with contextlib.suppress(ImportError):

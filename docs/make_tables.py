@@ -129,9 +129,9 @@ def flag_row(option: Any, command: Any) -> tuple[str, str]:
     return f"`{usage}`", f"{option.help or ''} {default}".strip()
 
 
-def keys_table(records: Sequence[Any], meanings: Mapping[str, str], internal: str = "") -> str:
+def keys_table(records: Sequence[Any], meanings: Mapping[str, str], internal: tuple[str, ...] = ()) -> str:
     fields = {item.name: item for record in records for item in dataclasses.fields(record)}
-    fields.pop(internal, None)
+    fields = {name: item for name, item in fields.items() if name not in internal}
     if odd := fields.keys() ^ meanings.keys():
         raise ValueError(f"The code and {__file__} disagree on the keys {quoted(sorted(odd))}.")
     return table(
@@ -160,8 +160,8 @@ def ops_table() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     "commands": commands_table,
     "flags": flags_tables,
-    "settings-keys": lambda: keys_table([Settings], SETTINGS_KEYS, internal="files"),
-    "step-keys": lambda: keys_table(STEPS, STEP_KEYS, internal="settings"),
+    "settings-keys": lambda: keys_table([Settings], SETTINGS_KEYS, internal=("files", "of_step")),
+    "step-keys": lambda: keys_table(STEPS, STEP_KEYS, internal=("settings",)),
     "stream-keys": stream_keys,
     "profile-keys": lambda: keys_table([Roofline], PROFILE_KEYS),
     "ops": ops_table,

@@ -1,9 +1,15 @@
 """How far a plan's records agree with those of fp32, in the task's own terms."""
 
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from partita.graph.ir import Array
+from partita.support.errors import VideoError
+from partita.video.model import FittedModel
+from partita.video.sources.video import Frame
 from partita.video.tasks.boxes import iou
 from partita.video.tasks.mask import from_runs
 from partita.video.tasks.task import Record
@@ -41,6 +47,12 @@ class Agreement:
         if right.get("text"):
             self.texts += 1
             self.same_texts += found.get("text") == right["text"]
+
+    def add_batch(self, model: FittedModel, frames: Iterable[Frame], *sides: Mapping[str, Array]) -> None:
+        """From the plan's outputs and fp32's. It takes only as many of the `frames` as the batch has rows."""
+        for row, frame in zip(range(model.rows), frames, strict=False):
+            with contextlib.suppress(VideoError):  # outputs that the task cannot read still have a cosine
+                self.add(*(model.decode(frame, model.row_of(side, row)) for side in sides))
 
     @property
     def shares(self) -> dict[str, float]:

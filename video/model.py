@@ -21,18 +21,19 @@ from partita.video.tasks import make_task, stated_task, usual_task
 from partita.video.tasks.custom import Custom
 from partita.video.tasks.raw import Raw
 from partita.video.tasks.task import Record, Task
-from partita.video.transforms.fitting import (
+from partita.video.transforms.preprocess import SCALE_FACTOR, ImageInput, Normalisation, Preprocessor
+from partita.video.transforms.shapes import (
     checked_tensor,
     fitted,
     no_rows,
     of_one_frame,
     without_placeholder,
 )
-from partita.video.transforms.preprocess import SCALE_FACTOR, ImageInput, Normalisation, Preprocessor
 from partita.video.transforms.view import View
 
 _NO_VIEW = View.of(1, 1, (1, 1))  # for a model that takes no picture: boxes come as shares
-_USUAL_FRAME = 640, 480
+USUAL_FRAME = 640, 480
+"""For the sizes that a model leaves open, where there is no frame to go by."""
 _T = TypeVar("_T")
 _Row: TypeAlias = Array | tuple[float, float] | Callable[[Array], None]
 """A frame's row of one input, or what writes it."""
@@ -154,12 +155,12 @@ def graph_as_run(graph: Graph, settings: Settings, rows: int = 1) -> Graph:
     card = read_card(graph)
     size = card.size
     if size is None and opened is not graph:
-        size = (stated_task(settings, card) or Raw).input_size(_USUAL_FRAME, image.fixed)
+        size = (stated_task(settings, card) or Raw).input_size(USUAL_FRAME, image.fixed)
         _log.info(
             "The model declares %s, a placeholder: a run takes the size of its frames. "
             "This is for frames of %dx%d. Give --shape for another size.",
             format_shape(graph.values[image.value.name].shape),
-            *_USUAL_FRAME,
+            *USUAL_FRAME,
         )
     if size is None and not all(image.fixed):
         return graph

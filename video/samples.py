@@ -1,15 +1,19 @@
 """A few batches from an input, for checking accuracy and for timing."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 
 from partita.graph.ir import Array, Graph
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
 from partita.video.settings import Settings
+from partita.video.sources import Source
 from partita.video.sources.urls import is_stream
 from partita.video.sources.video import Frame
-from partita.video.transforms.fitting import without_placeholder
+from partita.video.transforms.shapes import without_placeholder
+
+FRAMES_FOR_PRECISION = 33  # odd, so that they are not the frames that `partita check` picks
 
 
 def sampling_job(graph: Graph, source: str, settings: Settings) -> Job:
@@ -22,16 +26,19 @@ def sample_batches(job: Job, most: int) -> list[dict[str, Array]]:
 
 
 def sample_frames(job: Job, most: int) -> list[Frame]:
-    """For at most `most` batches: from all over a file, or from the start of an input that may never end."""
-    source, wanted = job.inputs[0].source, most * job.flow.batch
-    count = wanted
-    if isinstance(source, str) and not is_stream(source):
-        with job.open(0) as video:
-            count = video.frame_count or sum(1 for _ in video)  # Matroska, for one, does not say
-    wanted = min(wanted, count)
-    chosen = {place * count // wanted for place in range(wanted)}
-    with job.open(0) as video:
-        frames = enumerate(itertools.islice(video, max(chosen, default=0) + 1))
+    """For at most `most` batches, from the job's first input."""
+    return frames_from_all_over(job, job.inputs[0].source, most * job.flow.batch)
+
+
+def frames_from_all_over(job: Job, source: Source, most: int) -> list[Frame]:
+    """From all over a file, or from the start of an input that may never end."""
+    total = most
+    if isinstance(source, str | os.PathLike) and not is_stream(os.fspath(source)):
+        with job.open_other(source) as video:
+            total = video.frame_count or sum(1 for _ in video)  # Matroska, for one, does not say
+    chosen = {place * total // most for place in range(most)}
+    with job.open_other(source) as video:
+        frames = enumerate(itertools.islice(video, max(chosen) + 1))
         return [frame for index, frame in frames if index in chosen]
 
 

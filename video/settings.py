@@ -43,6 +43,8 @@ class Settings:
     """For `pose`: how many points an object has, and how many numbers a point."""
     files: Sequence[Path] = field(default=(), compare=False)
     """Those that the settings were read from."""
+    of_step: bool = field(default=False, compare=False, repr=False)
+    """Whether they are a pipeline's. It is no part of the public interface."""
 
     def __post_init__(self) -> None:
         if self.task is not None and not callable(self.task):
@@ -81,9 +83,8 @@ class Settings:
         if isinstance(labels := table.get("labels"), str):
             files.append(folder / labels)
             changes["labels"] = read_labels(files[-1])
-        module, _, function = str(table.get("task")).rpartition(":")
-        if module and (beside := folder / f"{module.removesuffix('.py')}.py").is_file():
-            changes["task"] = f"{beside.absolute()}:{function}"
+        if isinstance(task := table.get("task"), str):
+            changes["task"] = found_beside(task, folder)
         return replace(self, **changes, files=files)
 
     @classmethod
@@ -95,8 +96,22 @@ class Settings:
         return cls.load(next((path for path in found if path.stem == stem), found[0])) if found else cls()
 
 
-KEYS = tuple(item.name for item in fields(Settings) if item.name != "files")
+KEYS = tuple(item.name for item in fields(Settings) if item.compare)
 """Those that a file may have."""
+
+
+def found_beside(name: str, folder: Path) -> str:
+    """`module:function` with the whole path of a module that lies in `folder`. Other names stay."""
+    module, _, function = name.rpartition(":")
+    file = folder / f"{module.removesuffix('.py')}.py"
+    return f"{file.absolute()}:{function}" if module and file.is_file() else name
+
+
+def how_to_set(settings: Settings, key: str, value: str = "") -> str:
+    """For advice: the flag, or else the key, since a pipeline takes no flag that is for one model."""
+    if settings.of_step:
+        return f'{key} = "{value}"' if value else f"the step's {key}"
+    return f"--{key} {value}".rstrip()
 
 
 def read_labels(path: Path) -> list[str]:

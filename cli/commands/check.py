@@ -1,10 +1,9 @@
 """`partita check`."""
 
-import contextlib
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +12,6 @@ from partita.cli.commands.check_pipeline import check_pipeline
 from partita.cli.console import console, say
 from partita.cli.options.job import is_pipeline
 from partita.cli.options.model import ModelOptions
-
-if TYPE_CHECKING:
-    from partita.graph.ir import Array
 
 
 def check(
@@ -37,7 +33,6 @@ def check(
         check_pipeline(options, source, frames, dump, report, as_json)
         return
     from partita.cli.reports.check import LayerDump, accuracy_json, print_accuracy
-    from partita.support.errors import VideoError
     from partita.support.files import refuse_overwriting
     from partita.video.agreement import Agreement
     from partita.video.frame_time import frame_s
@@ -52,13 +47,8 @@ def check(
     if report:
         refuse_overwriting(report, [*options.files, *job.files])
     picked = sample_frames(job, frames)
-    batches, agreement, waiting = list(batches_of(job, picked)), Agreement(), iter(picked)
-
-    def compare(*sides: "Mapping[str, Array]") -> None:
-        for row, frame in zip(range(job.flow.batch), waiting, strict=False):
-            with contextlib.suppress(VideoError):  # outputs that the task cannot read still have a cosine
-                agreement.add(*(job.model.decode(frame, job.model.row_of(side, row)) for side in sides))
-
+    batches, agreement = list(batches_of(job, picked)), Agreement()
+    compare = partial(agreement.add_batch, job.model, iter(picked))
     plan = options.partition(
         job.graph, frame_s(job), batches if is_own_sample and not options.precision else None
     )

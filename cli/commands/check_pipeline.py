@@ -1,22 +1,14 @@
 """`partita check` for a pipeline: each model, on the frames or the crops that it really gets."""
 
-import contextlib
+import itertools
 import json
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import partita
 from partita.cli.console import console, say
 from partita.cli.options.job import folder_name, plan_job, sampled_job
 from partita.cli.options.model import ModelOptions
-from partita.support.errors import VideoError
-
-if TYPE_CHECKING:
-    from partita.graph.ir import Array
-    from partita.video.agreement import Agreement
-    from partita.video.model import FittedModel
 
 
 def check_pipeline(
@@ -27,6 +19,7 @@ def check_pipeline(
     from partita.cli.reports.tables import json_text
     from partita.support.files import refuse_overwriting
     from partita.video.agreement import Agreement
+    from partita.video.pipeline.fitting import blank_frame
     from partita.video.pipeline.planning.rehearsal import rehearsal_on
     from partita.viewer.formats import check_output
 
@@ -46,7 +39,9 @@ def check_pipeline(
             continue
         on_layers = LayerDump(dump / folder_name(name, number)) if dump else None
         agreement, opened = Agreement(), job.step_models[name].opened(plan)
-        compare = partial(_compare, job.models[name], agreement)
+        model = job.models[name]
+        blank = blank_frame(*(model.preprocess.size if model.preprocess else (1, 1)))  # in the input's pixels
+        compare = partial(agreement.add_batch, model, itertools.repeat(blank))
         accuracy = partita.check(opened, batches, on_layers=on_layers, on_outputs=compare)
         steps[name] = json.loads(accuracy_json(accuracy, agreement))
         if not as_json:
@@ -59,13 +54,3 @@ def check_pipeline(
         print(json_text({"version": 1, "steps": steps}))
     if dump:
         say(f"Wrote each step's layers under {dump}")
-
-
-def _compare(model: "FittedModel", agreement: "Agreement", *sides: "Mapping[str, Array]") -> None:
-    """Both sides' answers, in the pixels of the model's input."""
-    from partita.video.pipeline.fitting import blank_frame
-
-    picture = blank_frame(*(model.preprocess.size if model.preprocess else (1, 1)))
-    for row in range(model.rows):
-        with contextlib.suppress(VideoError):  # outputs that the task cannot read still have a cosine
-            agreement.add(*(model.decode(picture, model.row_of(side, row)) for side in sides))

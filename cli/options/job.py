@@ -179,8 +179,7 @@ def devices_of(options: ModelOptions, job: "Job") -> list["Device"]:
 
 def _accuracy(options: ModelOptions) -> dict[str, Any]:
     given = {"precision": options.precision, "min_cosine": options.min_cosine}
-    if options.min_cosine is not None and not 0 < options.min_cosine <= 1:
-        raise typer.BadParameter("A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine")
+    options.check_cosine()
     return {key: value for key, value in given.items() if value is not None}
 
 

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from partita.video import Settings
 
 _SAMPLES = 16
-_SAMPLES_FOR_PRECISION = 33  # odd, so that they are not the frames that `partita check` picks
 _PRECISIONS = ("auto", "int8", "bf16", "fp16", "fp32")
 
 PlannedInput = Annotated[
@@ -166,12 +165,12 @@ class ModelOptions:
         if self.plan_file is not None:
             return self._saved_plan(graph, self.plan_file)
         if self.samples and samples is None:
-            from partita.video.samples import sample_batches, sampling_job
+            from partita.video.samples import FRAMES_FOR_PRECISION, sample_batches, sampling_job
 
             job = sampling_job(graph, self.samples, self.settings)
             graph, samples = (
                 job.graph,
-                sample_batches(job, _SAMPLES_FOR_PRECISION if self.precision else _SAMPLES),
+                sample_batches(job, FRAMES_FOR_PRECISION if self.precision else _SAMPLES),
             )
         elif frame_s is None and samples is None and not self.shape:
             from partita.video.model import graph_as_run
@@ -210,16 +209,19 @@ class ModelOptions:
         only_calibrates = self.precision is not None and self.min_cosine is None
         if (self.min_cosine is None) != (self.samples is None) and not only_calibrates:
             raise typer.BadParameter("--min-cosine and --samples go together.")
-        if self.min_cosine is not None and not 0 < self.min_cosine <= 1:
-            raise typer.BadParameter(
-                "A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine"
-            )
+        self.check_cosine()
         return {
             "pin": _pairs(self.pin, "--pin", "layer4.*=bm:sim"),
             "max_latency_s": None if self.max_latency is None else _seconds(self.max_latency),
             "min_cosine": self.min_cosine,
             "precision": self.precision,
         }
+
+    def check_cosine(self) -> None:
+        if self.min_cosine is not None and not 0 < self.min_cosine <= 1:
+            raise typer.BadParameter(
+                "A cosine is over 0 and at most 1, such as 0.99.", param_hint="--min-cosine"
+            )
 
     def opened(self, names: Iterable[str]) -> list["Device"]:
         from partita.devices.registry import open_device

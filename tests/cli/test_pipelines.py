@@ -108,6 +108,7 @@ def test_check_measures_each_model(site):
     steps = json.loads(run.stdout)["steps"]
     assert list(steps) == ["find", "level"]
     assert all(x["cosine"] > 0.999 for step in steps.values() for x in step["outputs"].values())
+    assert steps["find"]["agreement"] == {"boxes_found": 1.0}
 
 
 @pytest.mark.slow

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 
-from partita.video.drawing.draw import COLOURS, annotate
+from partita.video.drawing.draw import COLOURS
 from partita.video.tasks.mask import runs_of
+from tests.support.drawing import annotate
 
 BLACK = np.zeros((120, 160, 3), np.uint8)
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from partita.video.drawing.draw import annotate
 from partita.video.drawing.overlay import Overlays
 from partita.video.drawing.overlay import drawn as canvas_of
 from partita.video.sources.video import Frame
+from tests.support.drawing import annotate
 
 NOISE = np.random.default_rng(0).integers(0, 256, (200, 320, 3), np.uint8)
 

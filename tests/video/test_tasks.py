@@ -7,12 +7,12 @@ from PIL import Image
 import partita
 from partita.graph.ir import Value
 from partita.video import Settings, View
-from partita.video.drawing.draw import annotate
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job
 from partita.video.sources.video import Frame
 from partita.video.tasks import TASKS, make_task
 from partita.video.tasks.boxes import iou
+from tests.support.drawing import annotate
 from tests.support.graphs import chain, parse, weights
 from tests.support.heads import fit
 from tests.support.oracle import assert_matches

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from partita.support.errors import VideoError
-from partita.video.pipeline.counting import Line, Zone
+from partita.video.pipeline.counting import LineCounter, ZoneCounter
 from partita.video.pipeline.tracking import Answers, Tracker, TrackMemory, require_tracker
 
 GATE = [[100, 0], [100, 200]]
@@ -100,7 +100,7 @@ def test_memory_holds_only_recent_tracks():
     ],
 )
 def test_crossings(path, expected):
-    line = Line(GATE)
+    line = LineCounter(GATE)
     records = [line.update([at(*np.atleast_1d(p).tolist(), track=1)], n / 25) for n, p in enumerate(path)]
     assert (records[-1]["in"], records[-1]["out"]) == expected
     assert sum(len(record.get("crossed", ())) for record in records) == sum(expected)
@@ -108,7 +108,7 @@ def test_crossings(path, expected):
 
 @pytest.mark.parametrize("kind", ["bytetrack", "ocsort"])
 def test_a_crossing_counts_although_it_began_before_the_track_had_its_id(kind):
-    tracker, line = Tracker(25, kind), Line(GATE)
+    tracker, line = Tracker(25, kind), LineCounter(GATE)
     for n in range(12):
         found = [at(95 + 10 * (n - 6)), at(105 + 10 * (n - 6), 160)] if n >= 6 else []
         if n == 6:
@@ -121,7 +121,7 @@ def test_a_crossing_counts_although_it_began_before_the_track_had_its_id(kind):
 @pytest.mark.parametrize("seed", range(10))
 def test_jittering_walkers_count_once_each_as_their_usual_class(seed):
     random = np.random.default_rng(seed)
-    line, speeds = Line(GATE), random.choice([-1, 1], 6)
+    line, speeds = LineCounter(GATE), random.choice([-1, 1], 6)
     for n in range(120):
         label = "van" if n % 5 == 4 else "car"
         places = 100 + speeds * (n - 60) + random.uniform(-5, 5, 6)
@@ -130,7 +130,7 @@ def test_jittering_walkers_count_once_each_as_their_usual_class(seed):
 
 
 def test_a_zone_counts_and_times_visits():
-    zone = Zone([[0, 0], [200, 0], [200, 200], [100, 120], [0, 200]])
+    zone = ZoneCounter([[0, 0], [200, 0], [200, 200], [100, 120], [0, 200]])
     path = [(100, 190), (100, 100), (100, 130), (100, 100), (100, 100), (300, 0), (300, 0), (20, 20)]
     records = [zone.update([at(*p, track=1, label="cat"), at(9, 9)], n / 2) for n, p in enumerate(path)]
     assert [record["count"] for record in records] == [1, 2, 1, 2, 2, 1, 1, 2]
@@ -139,16 +139,16 @@ def test_a_zone_counts_and_times_visits():
 
 
 def test_feet_at_the_foot_of_the_frame_are_in_a_zone_that_ends_there():
-    zone = Zone([[0, 100], [200, 100], [200, 200], [0, 200]], "bottom")
+    zone = ZoneCounter([[0, 100], [200, 100], [200, 200], [0, 200]], "bottom")
     assert zone.update([at(50, 185)], 0)["count"] == 1
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: Line([[1, 1], [1, 1]]), "two different points"),
-        (lambda: Zone([[0, 0], [1, 1], [2, 2]]), "not in one line"),
-        (lambda: Line(GATE, "botom"), "bottom"),
+        (lambda: LineCounter([[1, 1], [1, 1]]), "two different points"),
+        (lambda: ZoneCounter([[0, 0], [1, 1], [2, 2]]), "not in one line"),
+        (lambda: LineCounter(GATE, "botom"), "bottom"),
         (lambda: Tracker(25, "sort"), "ocsort"),
     ],
 )

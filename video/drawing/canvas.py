@@ -19,11 +19,6 @@ class Canvas:
         self.touched = np.zeros((math.ceil(self.height / TILE), math.ceil(self.width / TILE)), bool)
         self._rgb: Array | None = None
 
-    @classmethod
-    def of(cls, rgb: Array) -> "Canvas":
-        """The array itself is left alone."""
-        return cls(Frame(rgb, 0, 0.0))
-
     @property
     def rgb(self) -> Array:
         """It is made when it is first needed."""

@@ -25,11 +25,6 @@ _SKELETON = (3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 
 _LIMBS = np.array([pair for chain in _SKELETON for pair in pairwise(chain)])
 
 
-def annotate(rgb: Array, record: Record) -> Array:
-    draw_fields(canvas := Canvas.of(rgb), record)
-    return canvas.rgb
-
-
 def draw_fields(canvas: Canvas, fields: Record) -> None:
     """One step's `masks`, `detections` and `classes`, and its `text` if it read the whole picture."""
     items = (*fields.get("masks", ()), *reversed(fields.get("detections", ())))  # the best on top

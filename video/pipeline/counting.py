@@ -27,7 +27,7 @@ _AWAY_S = 1.0  # a track that is back in a zone sooner than this never left
 
 
 @dataclass
-class _Passage:
+class _Standing:
     """Where a track stands to a line."""
 
     along: float
@@ -42,7 +42,7 @@ class _Passage:
     classes: Counter[str] = field(default_factory=Counter)
 
 
-class Line:
+class LineCounter:
     """Counts the tracks that pass between two points.
 
     Across a line drawn downwards, `in` is to the right; across one drawn to the right, it is upwards.
@@ -55,7 +55,7 @@ class Line:
             raise VideoError(f"A line needs two different points, not {[list(point) for point in points]}.")
         self._start, self._length, self._depth = points[0], math.dist(*points), _depth(anchor)
         self._direction = [(end - start) / self._length for start, end in zip(*points, strict=True)]
-        self._passages: TrackMemory[_Passage] = TrackMemory()
+        self._standings: TrackMemory[_Standing] = TrackMemory()
         self._untracked: deque[list[Sequence[float]]] = deque(maxlen=_FRAMES_WITHOUT_ID)
         """Their boxes in the latest frames, the newest first."""
         self._totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"in": 0, "out": 0})
@@ -69,7 +69,7 @@ class Line:
 
     def update(self, detections: Sequence[Record], time_s: float) -> Record:
         """The totals, and under `crossed` the crossings of this frame if it has any."""
-        self._passages.advance(time_s)
+        self._standings.advance(time_s)
         sightings = [each for item in detections if "track" in item for each in self._with_past(item)]
         crossed = [crossing for item in sightings if (crossing := self._follow(item))]
         self._untracked.appendleft([item["box"] for item in detections if "track" not in item])
@@ -77,7 +77,7 @@ class Line:
 
     def _with_past(self, item: Record) -> list[Record]:
         """A new track comes after the untracked boxes that lead up to it. Each of those serves only one."""
-        if self._passages.get(item["track"]) is not None:
+        if self._standings.get(item["track"]) is not None:
             return [item]
         way = [item]
         for boxes in self._untracked:
@@ -90,28 +90,28 @@ class Line:
         (x, y), (dx, dy) = _anchor(item, self._depth), self._direction
         x, y = x - self._start[0], y - self._start[1]
         along, across = x * dx + y * dy, x * dy - y * dx
-        passage = self._passages.get(item["track"]) or _Passage(along, across, across > 0)
-        self._passages.put(item["track"], passage)
-        passage.classes[_class_name(item)] += 1
-        if (across > 0) != (passage.across > 0):
-            met = passage.along + (along - passage.along) * passage.across / (passage.across - across)
-            passage.went_through = 0 <= met <= self._length
-        passage.along, passage.across = along, across
+        standing = self._standings.get(item["track"]) or _Standing(along, across, across > 0)
+        self._standings.put(item["track"], standing)
+        standing.classes[_class_name(item)] += 1
+        if (across > 0) != (standing.across > 0):
+            met = standing.along + (along - standing.along) * standing.across / (standing.across - across)
+            standing.went_through = 0 <= met <= self._length
+        standing.along, standing.across = along, across
 
         left, top, right, bottom = item["box"]
         size = (right - left) * abs(dy) + (bottom - top) * abs(dx)
-        is_clear = abs(across) > size * (_CLEAR_AFTER_CROSSING if passage.has_crossed else _CLEAR_AT_FIRST)
-        if (across > 0) == passage.side:
-            passage.is_clear |= is_clear
+        is_clear = abs(across) > size * (_CLEAR_AFTER_CROSSING if standing.has_crossed else _CLEAR_AT_FIRST)
+        if (across > 0) == standing.side:
+            standing.is_clear |= is_clear
             return None
-        if not (passage.is_clear or is_clear):
+        if not (standing.is_clear or is_clear):
             return None
-        passage.side, passage.is_clear = across > 0, abs(across) > size * _CLEAR_AFTER_CROSSING
-        if not passage.went_through:
+        standing.side, standing.is_clear = across > 0, abs(across) > size * _CLEAR_AFTER_CROSSING
+        if not standing.went_through:
             return None
-        passage.has_crossed = True
-        direction = "in" if passage.side else "out"
-        self._totals[passage.classes.most_common(1)[0][0]][direction] += 1
+        standing.has_crossed = True
+        direction = "in" if standing.side else "out"
+        self._totals[standing.classes.most_common(1)[0][0]][direction] += 1
         return {"track": item["track"], "direction": direction}
 
 
@@ -123,7 +123,7 @@ class _Visit:
     left_s: float = math.inf
 
 
-class Zone:
+class ZoneCounter:
     """Counts the detections in a polygon, and times the visits of those that have a track."""
 
     def __init__(self, corners: Sequence[Sequence[float]], anchor: str = "centre") -> None:

@@ -17,8 +17,8 @@ from partita.video.model import FittedModel, require_picture_input
 from partita.video.pipeline.definition.pipeline import Pipeline
 from partita.video.pipeline.definition.steps import Model, Step, naming
 from partita.video.sources.video import Frame
-from partita.video.transforms.fitting import of_one_frame, without_placeholder
 from partita.video.transforms.preprocess import ImageInput
+from partita.video.transforms.shapes import of_one_frame, without_placeholder
 from partita.video.transforms.tiles import tile_boxes
 
 _USUAL_CROP, _USUAL_LINE = (320, 320), (320, 48)  # for the sizes that a model on detections leaves open

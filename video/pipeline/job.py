@@ -10,7 +10,7 @@ from partita.graph.ir import Array, Graph
 from partita.runtime.batches import Handed
 from partita.support.errors import VideoError
 from partita.video.drawing.overlay import Overlay
-from partita.video.model import require_picture_input
+from partita.video.model import USUAL_FRAME, require_picture_input
 from partita.video.pipeline.definition.pipeline import Pipeline, of_one_model, tracks
 from partita.video.pipeline.definition.steps import Call, Model, naming
 from partita.video.pipeline.fitting import (
@@ -31,9 +31,7 @@ from partita.video.sources.camera import Reconnection
 from partita.video.sources.urls import as_path, is_stream, without_secrets
 from partita.video.sources.video import Frame, Sound, Video
 from partita.video.tasks.task import Record
-from partita.video.transforms.fitting import of_one_frame
-
-_USUAL_FRAME = 640, 480  # for the sizes that a model leaves open, in a run that waits for its streams
+from partita.video.transforms.shapes import of_one_frame
 
 
 @dataclass(frozen=True)
@@ -242,7 +240,7 @@ class Job:
                         raise
                     problem = error
         if self.flow.keep_open:
-            return blank_frame(*_USUAL_FRAME)
+            return blank_frame(*USUAL_FRAME)
         raise problem
 
 

@@ -28,7 +28,7 @@ from partita.scheduler.feeds import Exhausted, Feed
 from partita.scheduler.inbox import End, Inbox
 from partita.scheduler.statistics import Span, Trace
 from partita.scheduler.supervision import Supervisor, Task, open_lane, result_of, run_to_end
-from partita.support.errors import InputError, PartitaError, VideoError, brief
+from partita.support.errors import InputError, PartitaError, VideoError
 from partita.video.pipeline.definition.steps import PLAIN, naming
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.plans import Plans
@@ -246,20 +246,19 @@ class LocalRun(Results):
     def _fail(self, failed: Failed) -> None:
         """A device's failure is the run's, bad values are the batch's, and anything else is the stream's."""
         stream, error = failed.ticket.stream, failed.error
-        self.ledger.add(stream, failed=failed.stage)
+        self.ledger.add(stream, failed=failed.phase)
         where = f"frame {failed.ticket.frame.index} of stream {stream}, {self.job.inputs[stream].name}"
         if failed.step != PLAIN:
             where += f", in the step {failed.step!r}"
         if isinstance(error, DeviceFailure):
             raise error.at(where)
-        cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
-        named = VideoError(f"The {failed.stage} stage failed at {where}: {cause}")
-        named.__cause__ = error.__cause__ if failed.stage == "model" else error
-        if failed.stage != "model":
+        named = failed.error_at(where)
+        named.__cause__ = error.__cause__ if failed.phase == "model" else error
+        if failed.phase != "model":
             self._break_off(stream, named)
         elif isinstance(error, InputError) and self.job.flow.on_stream_failure == "continue":
             if len(problems := self._problems.setdefault(stream, [])) < _MOST_PROBLEMS:
-                problems.append(f"frame {failed.ticket.frame.index} is left out. {cause}")
+                problems.append(f"frame {failed.ticket.frame.index} is left out. {error}")
         else:
             raise named if isinstance(error, PartitaError) else error
 

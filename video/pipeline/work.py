@@ -28,7 +28,7 @@ from partita.video.pipeline.fitting import check_points
 from partita.video.pipeline.job import Job, Result
 from partita.video.pipeline.runners.batching import Batcher, Computer, Shared
 from partita.video.pipeline.runners.model import ModelRunner
-from partita.video.pipeline.runners.passage import Failed, Passage, Stage, StreamState
+from partita.video.pipeline.runners.passage import Failed, FailedPhase, Passage, StreamState
 from partita.video.pipeline.runners.rules import CallRunner, CounterRunner
 from partita.video.pipeline.runners.runner import Runner
 from partita.video.sources.video import Frame
@@ -185,9 +185,9 @@ class Work:
         return entry.failure or Made(entry.ticket, result)
 
 
-def _attempt(action: Callable[[Passage], None], step: str, stage: Stage, passage: Passage) -> None:
+def _attempt(action: Callable[[Passage], None], step: str, phase: FailedPhase, passage: Passage) -> None:
     if passage.failure is None:
         try:
             action(passage)
         except Exception as error:
-            passage.fail(step, stage, error)
+            passage.fail(step, phase, error)

@@ -1,13 +1,14 @@
 """Tasks turn a model's outputs into the fields of a frame's record."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from partita.graph.ir import Value, format_shape
 from partita.support.errors import VideoError, suggestion
 from partita.video.metadata.card import NO_CARD, Card
-from partita.video.settings import Decoder, Settings
+from partita.video.settings import Decoder, Settings, how_to_set
 from partita.video.tasks.classify import Classify
 from partita.video.tasks.ctc import Ctc
 from partita.video.tasks.custom import Custom
@@ -57,15 +58,16 @@ def make_task(
 ) -> Task:
     kind = usual_task(outputs, input_size, card) if settings.task is None else task_named(settings.task)
     shapes = ", ".join(format_shape(value.shape) for value in outputs)
+    choosing = partial(how_to_set, settings, "task")
     if not kind.fits(outputs):
         raise VideoError(
-            f"The task {kind.name} needs {kind.needs}, and the model gives {shapes}. Use --task raw."
+            f"The task {kind.name} needs {kind.needs}, and the model gives {shapes}. Use {choosing('raw')}."
         )
     task = kind(replace(settings, labels=settings.labels or card.labels), replace(card, size=input_size))
     if isinstance(task, Raw) and settings.task is None:
-        task.reason = _why_raw(outputs, shapes, card)
+        task.reason = _why_raw(outputs, shapes, card, choosing)
     if kind is Mask and issubclass(usual := usual_task(outputs, input_size, card), YoloV5 | YoloV8):
-        _log.warning("The task mask is for a class at each pixel. This model needs --task %s.", usual.name)
+        _log.warning("The task mask is for a class at each pixel. This model needs %s.", choosing(usual.name))
     classes, labels = task.class_count(outputs), settings.labels or card.labels
     named = max((count for count, label in enumerate(labels, 1) if label), default=0)  # less blank last lines
     if classes is not None and named and not named <= classes <= len(labels):
@@ -74,16 +76,16 @@ def make_task(
             classes,
             "the settings give" if settings.labels else "its metadata has",
             named,
-            "that they are this model's, with one name a line" if settings.labels else "--task",
+            "that they are this model's, with one name a line" if settings.labels else choosing(),
         )
     return task
 
 
-def _why_raw(outputs: Sequence[Value], shapes: str, card: Card) -> str:
+def _why_raw(outputs: Sequence[Value], shapes: str, card: Card, choosing: Callable[..., str]) -> str:
     if named := TASKS.get(card.task or ""):
         cause = f"its metadata asks for {named.name}, which needs {named.needs}, and it gives {shapes}"
     else:
         cause = f"no metadata names its task, and its outputs ({shapes}) are not plainly those of one"
     fitting = [name for name, task in TASKS.items() if task is not Raw and task.fits(outputs)]
-    choices = f"--task with one of {', '.join(fitting)}, or " if fitting else ""
-    return f"The model's outputs stay raw: {cause}. Try {choices}your own --task module:function."
+    choices = f"{choosing()} with one of {', '.join(fitting)}, or " if fitting else ""
+    return f"The model's outputs stay raw: {cause}. Try {choices}your own {choosing('module:function')}."

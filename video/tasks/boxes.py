@@ -90,7 +90,8 @@ class Detector(Task):
     def _misfit(self, evidence: str) -> VideoError:
         return VideoError(
             f"The model's head does not fit the task {self.name}, which needs {self.needs}: {evidence}. "
-            "Name the right one with --task, such as pose, obb, segment or end2end, or use --task raw."
+            f"Name the right one with {self._choosing()}, such as pose, obb, segment or end2end, "
+            f"or use {self._choosing('raw')}."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from partita.graph.ir import Array, Value
 from partita.video.metadata.card import NO_CARD, Card
-from partita.video.settings import Settings
+from partita.video.settings import Settings, how_to_set
 from partita.video.transforms.preprocess import BAR_LEVEL, UNIT_RANGE, Normalisation
 from partita.video.transforms.view import View
 
@@ -65,6 +65,10 @@ class Task(ABC):
         if 0 < len(labels) <= index:
             self._say_once(f"The model gives a class beyond the {len(labels)} labels, so it has none.")
         return {"class": int(index), **({"label": labels[index]} if index < len(labels) else {})}
+
+    def _choosing(self, task: str = "") -> str:
+        """For advice: how the user asks for a task."""
+        return how_to_set(self._settings, "task", task)
 
     def _say_once(self, message: str, level: int = logging.WARNING) -> None:
         if message not in self._said:

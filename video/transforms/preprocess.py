@@ -43,7 +43,7 @@ class ImageInput:
         self.value = next(value for value in inputs if value not in self.size_inputs)
         shape, dtype = self.value.shape or (), self.value.dtype
         described = f"The input {self.value.name!r} is {dtype} {format_shape(self.value.shape)}"
-        advice = f"Give its shape, as in --shape {self.value.name}=1x3x480x640."
+        advice = f"Give its shape, as in --shape {self.value.name}=1x3x480x640, or as a step's shape."
         if dtype is None or (dtype.kind != "f" and dtype != np.uint8) or len(shape) != 4:
             raise VideoError(f"{described}, and a picture needs 4 dimensions of floats or uint8.")
         if shape[1] not in (1, 3) and shape[3] not in (1, 3):

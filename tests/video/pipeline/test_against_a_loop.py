@@ -10,7 +10,7 @@ from PIL import Image
 
 import partita
 from partita.video import Pipeline, View, stream
-from partita.video.pipeline.counting import Line, Zone
+from partita.video.pipeline.counting import LineCounter, ZoneCounter
 from partita.video.pipeline.tracking import Tracker
 from partita.video.transforms.crops import cut, cut_box
 from partita.video.transforms.tiles import merge_tiles, tile_boxes
@@ -92,8 +92,8 @@ def on_frame(step, rgb):
 
 def serial_loop(steps, pictures, number):
     kept = {name: Tracker(25 / step["every"]) for name, step in steps.items() if "track" in step}
-    kept |= {name: Line(step["line"]) for name, step in steps.items() if "line" in step}
-    kept |= {name: Zone(step["zone"]) for name, step in steps.items() if "zone" in step}
+    kept |= {name: LineCounter(step["line"]) for name, step in steps.items() if "line" in step}
+    kept |= {name: ZoneCounter(step["zone"]) for name, step in steps.items() if "zone" in step}
     for index, rgb in enumerate(pictures):
         record = {"stream": number, "frame": index, "time": index / 25, "width": WIDTH, "height": HEIGHT}
         found = {}

@@ -8,6 +8,8 @@ from PIL import Image
 
 import partita
 from partita import Graph, PartitaError
+from partita.cli.demo.scene import Scene
+from partita.cli.demo.show import MODEL
 from partita.video import Pipeline, stream
 from tests.support.graphs import chain
 from tests.support.pipelines import moving_square, pooled
@@ -126,3 +128,12 @@ def test_a_pipeline_makes_no_copy_of_its_model():
     with mock.patch.object(Graph, "__deepcopy__", create=True) as copying:
         assert Pipeline({"shapes": {"model": graph}}).models["shapes"].model is graph
     copying.assert_not_called()
+
+
+def test_advice_on_a_steps_task_names_its_key_and_no_flag(site):
+    wrong = Pipeline.load(saved(site, '[steps.find]\nmodel = "kind.onnx"\ntask = "yolov8"'))
+    with pytest.raises(PartitaError, match=r"""The step 'find' of .* Use task = "raw"\.$"""):
+        stream(wrong, [moving_square(1)])
+    with pytest.raises(PartitaError, match="with the step's task, such as pose") as raised:
+        list(stream(Pipeline({"find": {"model": MODEL, "task": "yolov8"}}), [[Scene(0).draw(0)]]))
+    assert "--" not in str(raised.value)

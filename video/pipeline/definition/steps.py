@@ -15,7 +15,7 @@ from partita.support.declared import Count, Name, Number, Seconds, Share, check_
 from partita.support.errors import PartitaError, VideoError, listing
 from partita.support.text_files import read_toml
 from partita.video.settings import KEYS as SETTINGS_KEYS
-from partita.video.settings import Settings
+from partita.video.settings import Settings, found_beside
 from partita.video.tasks import task_named
 
 PLAIN = ""
@@ -245,9 +245,7 @@ def step_of(table: Mapping[str, Any], folder: Path, where: str) -> Step:
         if "model" in given:
             given = _with_model(given, folder)
         elif isinstance(given.get("call"), str):
-            module, _, function = given["call"].rpartition(":")
-            if (beside := folder / f"{module.removesuffix('.py')}.py").is_file():
-                given["call"] = f"{beside.absolute()}:{function}"
+            given["call"] = found_beside(given["call"], folder)
         return _KINDS[kinds[0]](**given)
 
 
@@ -279,7 +277,7 @@ def _with_model(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(settings.task, str):
         task_named(settings.task)
     own = {key: value for key, value in table.items() if key not in SETTINGS_KEYS}
-    return own | {"model": model, "settings": settings}
+    return own | {"model": model, "settings": replace(settings, of_step=True)}
 
 
 def own_settings(model: Path) -> Settings:

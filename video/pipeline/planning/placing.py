@@ -13,10 +13,11 @@ from partita.video.pipeline.definition.steps import Model
 from partita.video.pipeline.job import Job
 from partita.video.pipeline.planning.rehearsal import Rehearsal, rehearsal_on
 from partita.video.pipeline.plans import Plans
+from partita.video.samples import FRAMES_FOR_PRECISION
 from partita.video.sources import Source
 from partita.video.sources.video import Video
 
-_FRAMES_FOR_RATES, _FRAMES_FOR_ACCURACY = 4, 33  # odd, so that they are not those that a check picks
+_FRAMES_FOR_RATES = 4
 _LEAST_PICTURES = 0.1  # a step that the samples never reached is still not free
 _USUAL_TRACK_S = 2.0  # how long a track lasts, for a step that runs once on each
 _log = logging.getLogger("partita")
@@ -53,7 +54,7 @@ def plan_steps(
     sampled = [name for name in steps if _needs_samples(options[name])]
     are_rates_open = any(step.on is not None and step.rate is None for step in steps.values())
     if rehearsal is None and sampled:
-        rehearsal = _rehearsal(job, samples, _FRAMES_FOR_ACCURACY)
+        rehearsal = _rehearsal(job, samples, FRAMES_FOR_PRECISION)
     elif rehearsal is None and are_rates_open and (is_shown or len(listed) > 1 or samples is not None):
         rehearsal = _tried(job, samples)
     for name in sampled:
@@ -85,7 +86,7 @@ def _rehearsal(job: Job, samples: Source | None, frames: int) -> Rehearsal | Non
 def _tried(job: Job, samples: Source | None) -> Rehearsal | None:
     """What is wrong with an input is the run's to report, in its place."""
     try:
-        return _rehearsal(job, samples, _FRAMES_FOR_RATES if samples is None else _FRAMES_FOR_ACCURACY)
+        return _rehearsal(job, samples, _FRAMES_FOR_RATES if samples is None else FRAMES_FOR_PRECISION)
     except PartitaError as error:
         if samples is not None:
             raise

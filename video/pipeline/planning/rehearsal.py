@@ -6,7 +6,6 @@ calibrated and checked on crops.
 
 import contextlib
 import copy
-import itertools
 import os
 import random
 from collections import defaultdict
@@ -23,15 +22,15 @@ from partita.scheduler.inbox import Ticket
 from partita.scheduler.lanes import Lane, settle
 from partita.scheduler.statistics import Span
 from partita.support.cores import usable_cores
-from partita.support.errors import PartitaError, VideoError, brief
 from partita.video.pipeline.definition.pipeline import Pipeline, with_steps
 from partita.video.pipeline.definition.steps import Call, Model, Step, naming
 from partita.video.pipeline.job import Input, Job
 from partita.video.pipeline.runners.passage import Failed
 from partita.video.pipeline.work import Item, Work
+from partita.video.samples import frames_from_all_over
 from partita.video.sources import Source
-from partita.video.sources.urls import is_stream, without_secrets
-from partita.video.sources.video import Frame, Video
+from partita.video.sources.urls import without_secrets
+from partita.video.sources.video import Video
 
 _MOST_BATCHES = 32  # that are kept of one step
 _UNTRACKED: dict[str, Any] = {"track": False, "lost_s": None, "start_score": None, "blur": False}
@@ -76,22 +75,10 @@ class _Reference:
         settle(future, self._sessions[key].run(batch))
 
 
-def _sample_frames(job: Job, source: Source, count: int) -> list[Frame]:
-    """From all over a file, or from the start of an input that may never end."""
-    total = count
-    if isinstance(source, str | os.PathLike) and not is_stream(os.fspath(source)):
-        with job.open_other(source) as video:
-            total = video.frame_count or sum(1 for _ in video)  # Matroska, for one, does not say
-    chosen = {place * total // count for place in range(count)}
-    with job.open_other(source) as video:
-        frames = enumerate(itertools.islice(video, max(chosen) + 1))
-        return [frame for index, frame in frames if index in chosen]
-
-
 def rehearsal_on(job: Job, source: Source, count: int, stream: str | None = None) -> Rehearsal:
     """On `count` frames of any input. `stream` names the pipeline's stream whose overrides apply."""
     name = without_secrets(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the samples"
-    frames, trial = _sample_frames(job, source, count), copy.copy(job)
+    frames, trial = frames_from_all_over(job, source, count), copy.copy(job)
     trial.pipeline = _models_only(job.pipeline, stream)
     trial.inputs = {0: Input(name, name, None, Video.fps, None, len(frames))}
     references = {step: _Reference(x.open_graph or x.usual.graph) for step, x in job.step_models.items()}
@@ -129,9 +116,5 @@ def _models_only(pipeline: Pipeline, stream: str | None) -> Pipeline:
 
 
 def _raise(pipeline: Pipeline, failed: Failed, name: str) -> None:
-    error = failed.error
-    cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
     with naming(pipeline.where(failed.step)):
-        raise VideoError(
-            f"The {failed.stage} stage failed at frame {failed.ticket.frame.index} of {name}: {cause}"
-        ) from error
+        raise failed.error_at(f"frame {failed.ticket.frame.index} of {name}") from failed.error

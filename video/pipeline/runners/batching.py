@@ -19,7 +19,7 @@ from partita.scheduler.statistics import Phase, Span, Trace
 from partita.support.errors import PartitaError
 from partita.video.model import FittedModel
 from partita.video.pipeline.fitting import StepModel
-from partita.video.pipeline.runners.passage import Passage, Stage
+from partita.video.pipeline.runners.passage import FailedPhase, Passage
 from partita.video.sources.video import Frame
 from partita.video.tasks.task import Record
 from partita.video.transforms.crops import Crop
@@ -189,7 +189,7 @@ class Batcher:
         piece.outputs, piece.is_done = own if piece.keeps_outputs else None, True
         return self._shared.span(number, self._step, "postprocess", "results", start_s, [piece.passage])
 
-    def _fail(self, piece: Piece, stage: Stage, error: BaseException) -> None:
-        piece.passage.fail(self._step, stage, error)
+    def _fail(self, piece: Piece, phase: FailedPhase, error: BaseException) -> None:
+        piece.passage.fail(self._step, phase, error)
         piece.is_done = True
         self._shared.wake()

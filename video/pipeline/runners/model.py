@@ -21,8 +21,8 @@ from partita.video.transforms.tiles import merge_tiles
 
 
 @dataclass
-class _Visit:
-    """A frame's stay in the step."""
+class _Stay:
+    """A frame's time in the step."""
 
     pieces: list[Piece]
     parents: list[tuple[Found, Piece | None]] = field(default_factory=list)
@@ -34,34 +34,34 @@ class ModelRunner(Runner):
     def __init__(self, name: str, model: StepModel, batcher: Batcher, *, is_on_tracks: bool) -> None:
         super().__init__(name)
         self.batcher, self._model, self._is_on_tracks = batcher, model, is_on_tracks
-        self._visits: dict[Passage, _Visit] = {}
+        self._stays: dict[Passage, _Stay] = {}
 
     def start(self, passage: Passage) -> None:
         step = self._step(passage)
-        visit = self._on_frame(passage, step) if step.on is None else self._on_detections(passage, step)
-        if visit is not None:
-            self._visits[passage] = visit
-            self.batcher.add(visit.pieces)
+        stay = self._on_frame(passage, step) if step.on is None else self._on_detections(passage, step)
+        if stay is not None:
+            self._stays[passage] = stay
+            self.batcher.add(stay.pieces)
 
     def is_ready(self, passage: Passage) -> bool:
-        if (visit := self._visits.get(passage)) is None:
+        if (stay := self._stays.get(passage)) is None:
             return True
-        while visit.done < len(visit.pieces) and visit.pieces[visit.done].is_done:
-            visit.done += 1
-        return visit.done == len(visit.pieces)
+        while stay.done < len(stay.pieces) and stay.pieces[stay.done].is_done:
+            stay.done += 1
+        return stay.done == len(stay.pieces)
 
     def forget(self, passage: Passage) -> None:
-        self._visits.pop(passage, None)
+        self._stays.pop(passage, None)
 
     def finish(self, passage: Passage) -> None:
-        if (visit := self._visits.pop(passage, None)) is None:
+        if (stay := self._stays.pop(passage, None)) is None:
             return
         step = self._step(passage)
         if step.on is None:
-            self._publish(passage, step, [(None, self._of_frame(passage, step, visit.pieces))])
+            self._publish(passage, step, [(None, self._of_frame(passage, step, stay.pieces))])
             return
         memory, answers = self._memory(passage, step), list[tuple[Found | None, Record]]()
-        for parent, piece in visit.parents:
+        for parent, piece in stay.parents:
             fields = None if piece is None else piece.fields
             if fields is not None and gives_detections(self._model.usual):
                 fields = _selected(fields, step)
@@ -76,17 +76,17 @@ class ModelRunner(Runner):
         assert isinstance(step, Model)
         return step
 
-    def _on_frame(self, passage: Passage, step: Model) -> _Visit | None:
+    def _on_frame(self, passage: Passage, step: Model) -> _Stay | None:
         if not self._is_due(passage, step):
             return None
         frame, decoder = passage.frame, self._decoder(passage)
         if not (step.region or step.tiles):
-            return _Visit([Piece(passage, decoder, None, keeps_outputs=True)])
+            return _Stay([Piece(passage, decoder, None, keeps_outputs=True)])
         boxes = boxes_of(step, frame.size)
         cuts = [partial(cut_box, frame.rgb, box) for box in boxes]
-        return _Visit([Piece(passage, decoder, each, keeps_outputs=not step.tiles) for each in cuts])
+        return _Stay([Piece(passage, decoder, each, keeps_outputs=not step.tiles) for each in cuts])
 
-    def _on_detections(self, passage: Passage, step: Model) -> _Visit | None:
+    def _on_detections(self, passage: Passage, step: Model) -> _Stay | None:
         classes = step.on_classes or (None if gives_detections(self._model.usual) else step.classes)
         if (found := passage.found_by(step.on or PLAIN, classes)) is None:
             return None
@@ -101,7 +101,7 @@ class ModelRunner(Runner):
             (item, Piece(passage, decoder, partial(cut, frame.rgb, item.detection)) if is_due else None)
             for item, is_due in zip(found, due, strict=True)
         ]
-        return _Visit([piece for _, piece in parents if piece is not None], parents)
+        return _Stay([piece for _, piece in parents if piece is not None], parents)
 
     def _of_frame(self, passage: Passage, step: Model, pieces: Sequence[Piece]) -> Record:
         for name, array in (pieces[0].outputs or {}).items():

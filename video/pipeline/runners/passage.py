@@ -6,20 +6,26 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from partita.graph.ir import Array
 from partita.scheduler.inbox import Ticket
+from partita.support.errors import PartitaError, VideoError, brief
 from partita.video.drawing.overlay import Overlays
 from partita.video.pipeline.definition.steps import PLAIN, Step
 from partita.video.sources.video import Frame
 from partita.video.tasks.task import Record
 
-Stage: TypeAlias = Literal["preprocess", "model", "postprocess"]
+FailedPhase: TypeAlias = Literal["preprocess", "model", "postprocess"]
 
 
 @dataclass(frozen=True)
 class Failed:
     ticket: Ticket[Frame]
-    stage: Stage
+    phase: FailedPhase
     error: BaseException
     step: str = PLAIN
+
+    def error_at(self, where: str) -> VideoError:
+        error = self.error
+        cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
+        return VideoError(f"The {self.phase} stage failed at {where}: {cause}")
 
 
 class Found(NamedTuple):
@@ -56,9 +62,9 @@ class Passage:
     def frame(self) -> Frame:
         return self.ticket.frame
 
-    def fail(self, step: str, stage: Stage, error: BaseException) -> None:
+    def fail(self, step: str, phase: FailedPhase, error: BaseException) -> None:
         """The first failure stands, and the remaining steps let the frame pass."""
-        self.failure = self.failure or Failed(self.ticket, stage, error, step)
+        self.failure = self.failure or Failed(self.ticket, phase, error, step)
 
     def write(self, step: str, fields: Record) -> None:
         if step == PLAIN:

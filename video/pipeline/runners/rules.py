@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from partita.support.errors import VideoError
-from partita.video.pipeline import counting
+from partita.video.pipeline.counting import LineCounter, ZoneCounter
 from partita.video.pipeline.definition.steps import Call, Line, Zone
 from partita.video.pipeline.runners.passage import Found, Passage
 from partita.video.pipeline.runners.runner import Runner
@@ -21,7 +21,7 @@ class CounterRunner(Runner):
         step, kept, key = passage.stream.steps[self.name], passage.stream.kept, (self.name, "counter")
         assert isinstance(step, Line | Zone) and step.on is not None
         if key not in kept:
-            kind = counting.Line if isinstance(step, Line) else counting.Zone
+            kind = LineCounter if isinstance(step, Line) else ZoneCounter
             kept[key] = kind(step.points, anchor=step.anchor)
         if (found := passage.found_by(step.on, step.classes)) is None:
             passage.write(self.name, kept[key].fields)

@@ -118,7 +118,7 @@ class YoloV8(Detector):
         if 0 < boxes.max(initial=0) <= _LARGEST_SHARE and min(self._card.size or (1, 1)) >= SMALLEST_SIDE:
             self._say_once(
                 f"The boxes seem to be shares of the input, and the task {self.name} takes them as pixels. "
-                "Export the model for ONNX, or decode it with your own --task module:function."
+                f"Export the model for ONNX, or decode it with your own {self._choosing('module:function')}."
             )
 
     def _rows(self, outputs: Mapping[str, Array]) -> _Rows:

@@ -58,7 +58,7 @@ class YoloV5(Detector):
 
     def _centred(self, head: Array, chosen: Array, view: View) -> Array:
         if strides_for(len(head), view.input_size) and 0 < np.abs(head[:, :4]).max() < _LARGEST_LOG_SIZE:
-            raise self._misfit("its boxes are offsets from cells, as with --task yolox")
+            raise self._misfit(f"its boxes are offsets from cells, as with {self._choosing('yolox')}")
         return np.asarray(head[chosen])
 
 
@@ -83,8 +83,9 @@ class YoloX(YoloV5):
             if self._settings.task is None:
                 self._say_once(
                     "The head is read as that of YOLOX with decode_in_inference, though other YOLOs have "
-                    "its shape too. Give --task yolox if that is right, --task yolov5 for YOLOv6, or "
-                    "--task yolov8 for a transposed head with no objectness."
+                    f"its shape too. Give {self._choosing('yolox')} if that is right, "
+                    f"{self._choosing('yolov5')} for YOLOv6, or "
+                    f"{self._choosing('yolov8')} for a transposed head with no objectness."
                 )
             return np.asarray(head[chosen])
         if (strides := strides_for(len(head), view.input_size)) is None:
