@@ -18,8 +18,7 @@ FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"
 @pytest.fixture
 def small_layers_count(monkeypatch):
     monkeypatch.setattr(convolve_in_tiles, "_FEWEST_CHANNELS", 2)
-    monkeypatch.setattr(convolve_in_tiles, "_FEWEST_TILES", 1)
-    monkeypatch.setattr(convolve_in_tiles, "_FEWEST_LARGE_TILES", 4)
+    monkeypatch.setattr(convolve_in_tiles, "_FEWEST_TILES", 4)
     monkeypatch.setattr(convolve_in_tiles, "_MOST_STACKED_WEIGHTS", 40)
     monkeypatch.setattr(slice_wide_blocks, "_WIDE_BYTES", 1)
     monkeypatch.setattr(slice_wide_blocks, "_SLICE_BYTES", 1)
@@ -213,7 +212,7 @@ def test_any_network_keeps_its_answer_under_any_of_the_rewrites(small_layers_cou
     assert ops_after(model, *(name for name in REWRITES if name not in left_out), tolerance=1e-4)
 
 
-@pytest.mark.parametrize(("name", "share"), [("resnet18", 0.6), ("centerface", 0.98), ("ocr_det", 0.9)])
+@pytest.mark.parametrize(("name", "share"), [("resnet18", 0.65), ("centerface", 0.98), ("ocr_det", 0.9)])
 def test_real_models_keep_their_answers_with_less_work(name, share):
     model = real_model(name)
     plain = partita.load(model)

@@ -25,8 +25,7 @@ from partita.graph.passes.rewrites.editing import Edit
 # Beside infinity, for each side of a tile. With 1/2 and -2 the rounding is less than with the usual 2 and -2.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 _FEWEST_CHANNELS = 64  # below that, going to the points and back costs what is saved
-_FEWEST_TILES = 16
-_FEWEST_LARGE_TILES = 32
+_FEWEST_TILES = 32  # with fewer, reading the larger weights costs what is saved
 _MOST_STACKED_WEIGHTS = 128 * 256  # runtimes pack a plain matrix ahead of time, but not a stack of them
 _TOUCHY = {
     *("Sqrt", "Log", "Pow", "Div", "Mod", "Reciprocal", "Sign", "Floor", "Ceil", "Round", "Cast", "NonZero"),
@@ -87,8 +86,8 @@ def _tile_side(layer: Layer) -> int:
     weights = layer.graph.constants[layer.node.inputs[1]]
     if weights.min() >= 0 or weights.max() <= 0:
         return 0
-    large, small = (batch * math.ceil(height / side) * math.ceil(width / side) for side in (4, 2))
-    return 4 if large >= _FEWEST_LARGE_TILES else 2 if small >= _FEWEST_TILES else 0
+    counts = {side: batch * math.ceil(height / side) * math.ceil(width / side) for side in (4, 2)}
+    return next((side for side, count in counts.items() if count >= _FEWEST_TILES), 0)
 
 
 def _convolved(edit: Edit, layer: Layer, source: _Table, side: int) -> _Table:
