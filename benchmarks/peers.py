@@ -29,7 +29,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import partita
-from partita.devices.openvino.library import core
+from partita.devices.openvino.library import core, library
 from partita.support.cores import usable_cores
 from tests.support.downloads import fetch
 from tests.support.models import real_model
@@ -125,7 +125,7 @@ def worker_a_core(name: str, model: onnx.ModelProto) -> Loop:
 def openvino_queue(name: str, model: onnx.ModelProto) -> Loop:
     config = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
     compiled = core().compile_model(core().read_model(model.SerializeToString()), "CPU", config)
-    requests, outputs = sys.modules["openvino"].AsyncInferQueue(compiled), {}
+    requests, outputs = library().AsyncInferQueue(compiled), {}
     requests.set_callback(lambda done, job: outputs.update({job[0]: done.get_output_tensor(0).data.copy()}))
 
     def loop() -> list[np.ndarray]:

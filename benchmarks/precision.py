@@ -28,7 +28,7 @@ import onnx
 
 import partita
 from partita.devices.hosted import timing
-from partita.devices.openvino.library import core
+from partita.devices.openvino.library import core, library
 from partita.support.cores import usable_cores
 from tests.support import text
 from tests.support.downloads import fetch
@@ -74,7 +74,7 @@ def onnxruntime_loop(model: onnx.ModelProto) -> Loop:
 def openvino_loop(model: object) -> Loop:
     config = {"NUM_STREAMS": usable_cores(), "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     compiled = core().compile_model(model, "CPU", config | {"ENABLE_HYPER_THREADING": True})
-    requests, outputs = sys.modules["openvino"].AsyncInferQueue(compiled, 2 * usable_cores()), {}
+    requests, outputs = library().AsyncInferQueue(compiled, 2 * usable_cores()), {}
     requests.set_callback(lambda done, n: outputs.update({n: [x.data.copy() for x in done.output_tensors]}))
 
     def loop(batches: list[Batch]) -> list[list[np.ndarray]]:

@@ -9,11 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from partita.devices.hosted.acceptance import refusals_of
 from partita.devices.hosted.mixes import Mix
 from partita.devices.hosted.rewrites import FP32_ONLY, rewritten
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
-from partita.devices.openvino.library import core
+from partita.devices.openvino.library import core, library
 from partita.devices.openvino.stretches import stretches
 from partita.graph.ir import Array, Graph, Node
 from partita.graph.partition.device import Offer
@@ -111,14 +113,17 @@ class OpenVinoDevice(TimedDevice):
             raise NodesRejected(self.name, (node.name for node in graph.nodes), _cause(error)) from error
 
         def for_lane() -> Run:
-            request = compiled.create_infer_request()
+            request, tensor = compiled.create_infer_request(), library().Tensor
 
             def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+                # Passed to `infer`, they would cost 0.2 ms in its Python half. A tensor must be writable.
+                arrays = [np.require(inputs[name], requirements="CW") for name in graph.inputs]
                 try:
-                    results = request.infer([inputs[name] for name in graph.inputs], share_inputs=True)
+                    for index, array in enumerate(arrays):
+                        request.set_input_tensor(index, tensor(array, shared_memory=True))
+                    return dict(zip(graph.outputs, request.infer().to_tuple(), strict=True))
                 except RuntimeError as error:
                     raise DeviceError(_cause(error)) from error
-                return {name: results[index] for index, name in enumerate(graph.outputs)}
 
             return run
 

@@ -12,7 +12,7 @@ _TELEMETRY = "openvino_telemetry"
 
 
 @cache
-def core() -> Any:
+def library() -> Any:
     """`import openvino` reports itself to a server, unless this package is missing. So it is hidden.
 
     A program that wants the telemetry imports OpenVINO first.
@@ -30,4 +30,9 @@ def core() -> Any:
         if hidden:
             del sys.modules[_TELEMETRY]
     openvino.Tensor(np.zeros(1))  # two threads that are both the first to pass it an array deadlock
-    return openvino.Core()
+    return openvino
+
+
+@cache
+def core() -> Any:
+    return library().Core()

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import partita
@@ -29,6 +30,14 @@ def test_openvino_says_what_it_refuses():
     assert plan.placement == {"a": "openvino:cpu", "y": "cpu", "i": "cpu"}
     assert "Det" in plan.refusals["y"]["openvino:cpu"]
     assert "int64" in plan.refusals["i"]["openvino:cpu"]
+
+
+def test_openvino_takes_scalars_and_arrays_that_are_read_only_or_strided():
+    graph = partita.load(parse("g (float[2,3] x, float s) => (y, z) { y = Mul(x, s) z = Neg(s) }"))
+    x = np.arange(6, dtype="f").reshape(3, 2).T
+    x.flags.writeable = False
+    found = open_device("openvino:CPU").load(graph, 1)()({"x": x, "s": np.array(2, "f")})
+    assert (found["y"].tolist(), found["z"].tolist()) == ((2 * x).tolist(), -2)
 
 
 def test_openvino_runs_a_real_model_in_fp32():
