@@ -14,7 +14,7 @@ from partita.runtime.batches import Arrays
 from partita.runtime.executor import Executor
 from partita.runtime.faults import FaultPolicy, OnDeviceFailure
 from partita.scheduler.admission import Admission
-from partita.scheduler.feeds import Feed, Window, async_feed
+from partita.scheduler.feeds import Feed, Reader, Window, async_feed
 from partita.scheduler.statistics import Recorder, Statistics, Trace
 from partita.scheduler.supervision import result_of, run_to_end
 from partita.support.errors import InputError, PlanError
@@ -76,12 +76,16 @@ class Engine:
         return future.result()
 
     def map(self, batches: Iterable[Batch]) -> Generator[Arrays, None, None]:
-        """Each batch's outputs, pipelined and in order. `batches` is read lazily, on a thread of its own.
+        """Each batch's outputs, pipelined and in order. An iterator is read lazily, on its own thread.
 
         An error, from the source or from a batch, comes after the results before it and ends the iteration.
         """
         _check_source(batches, Iterable)
         self._executor.start().result()
+        if type(batches) in (list, tuple):  # which cannot block, and so needs no thread
+            with self._kept(window := Window(Reader(batches, self._executor.submit), self._admission)):
+                yield from window
+            return
         with self._kept(feed := Feed(batches, self._executor.submit, self._admission)):
             reading = self._executor.supervisor.start(feed.run)
             try:

@@ -14,7 +14,7 @@ class Counts:
     dropped: Counter[str] = field(default_factory=Counter)
     """By reason: overload, late, stopped or worker lost."""
     failed: Counter[str] = field(default_factory=Counter)
-    """By stage: decode, preprocess, model or postprocess."""
+    """By phase: decode, preprocess, model or postprocess."""
 
     @property
     def in_flight(self) -> int:

@@ -90,6 +90,22 @@ class Window(Generic[T]):
                 settle(future, self._end)
 
 
+class Reader(Generic[T]):
+    """Works a synchronous source's next item into each future that it is called with."""
+
+    def __init__(self, source: Iterable[Any], submit: Submit[T]) -> None:
+        self._items, self._submit = iter(source), submit
+
+    def __call__(self, future: Future[T]) -> None:
+        if future.done():
+            return
+        try:
+            self._submit(next(self._items), future)
+        except BaseException as error:
+            self._items = iter(())  # nothing after an error is read
+            settle(future, Exhausted() if isinstance(error, StopIteration) else error)
+
+
 class Feed(Window[T]):
     """A window on a synchronous source, which is read on a lane of its own while the task `run` lives."""
 
@@ -102,7 +118,7 @@ class Feed(Window[T]):
     ) -> None:
         """`wake` is to end a read that is blocked."""
         super().__init__(self._post, admission)
-        self._items, self._submit, self._wake = iter(source), submit, wake
+        self._read, self._wake = Reader(source, submit), wake
         self._lane: Lane | None = None
 
     async def run(self) -> None:
@@ -120,15 +136,6 @@ class Feed(Window[T]):
     def _post(self, future: Future[T]) -> None:
         if self._lane is not None:
             self._lane.post(partial(self._read, future))
-
-    def _read(self, future: Future[T]) -> None:
-        if future.done():
-            return
-        try:
-            self._submit(next(self._items), future)
-        except BaseException as error:
-            self._items = iter(())  # nothing after an error is read
-            settle(future, Exhausted() if isinstance(error, StopIteration) else error)
 
 
 @contextlib.asynccontextmanager

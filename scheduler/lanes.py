@@ -68,8 +68,9 @@ class Inlet:
 
 
 class Lane:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, yields: bool = False) -> None:
+        """One that `yields` does not push a running thread off its core when it is given a job."""
+        self.name, self._yields = name, yields
         self.running: tuple[Inlet, Job, float] | None = None
         """The job under way, and when it began by `time.perf_counter`."""
         self.ended: Future[None] = Future()
@@ -135,6 +136,8 @@ class Lane:
             self._alarm.release()
 
     def _work(self) -> None:
+        if self._yields:
+            _yield_on_waking()
         while True:
             with self._lock:
                 if waiting := self._waiting:
@@ -157,6 +160,13 @@ class Lane:
                 inlet.served_s += time.perf_counter() - start_s
             self.running = None
             del job  # it holds a batch's tensors
+
+
+def _yield_on_waking() -> None:
+    """Linux's batch policy. Unlike a lower priority, it leaves the thread's share of the cores as it is."""
+    with contextlib.suppress(AttributeError, OSError):  # another system, or a sandbox
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def any_abandoned() -> bool:

@@ -49,8 +49,10 @@ class _Owner:
         self._opening: Future[object] | None = None
 
     def lane(self, role: str) -> Lane:
+        """Lanes that fill the host's cores would otherwise hold up the threads that feed them."""
         if role not in self.lanes:
-            self.lanes[role] = Lane(f"{self.device.name} {role}")
+            yields = self.device.shares_host and role != "host"
+            self.lanes[role] = Lane(f"{self.device.name} {role}", yields=yields)
         return self.lanes[role]
 
     def opening(self) -> Future[object]:

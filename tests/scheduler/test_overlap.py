@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import partita
+from partita.devices import Executable, PacedDevice
 from tests.support.graphs import diamond
 from tests.support.probe import PATIENCE_S, Events, Probe, batch, number_of, through
 
@@ -47,6 +48,29 @@ def test_results_keep_their_order_when_a_replica_overtakes():
             events.wait(("collect", 1))
 
     assert numbers(through(Probe("a", hook, lanes=2)), 6) == list(range(6))
+
+
+def test_a_replica_that_runs_dry_takes_over_the_batches_behind_a_slow_one():
+    events = Events()
+
+    class OnePhase(PacedDevice):
+        def compile(self, segment):
+            return Held()
+
+    class Held(Executable):
+        def dispatch(self, prepared):
+            events[number := number_of(prepared)].set()
+            events.wait("all are dealt")
+            for later in range(1, 6) if number == 0 else ():
+                events.wait(later)
+            return {"n0": prepared["x"]}
+
+    def source():
+        yield from map(batch, range(6))
+        events["all are dealt"].set()
+
+    with partita.Engine(through(OnePhase("a", lanes=2)), max_in_flight=7) as engine:
+        assert list(map(number_of, engine.map(source()))) == list(range(6))
 
 
 def test_a_lane_takes_the_oldest_batch_first():

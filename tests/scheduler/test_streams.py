@@ -131,6 +131,16 @@ def test_the_sources_own_error_comes_in_its_place():
             next(results)
 
 
+def test_a_list_needs_no_thread_and_its_bad_batch_comes_in_its_place():
+    with partita.Engine(through(Probe("a"))) as engine:
+        results = engine.map([batch(0), batch(1), {"y": 0}, batch(3)])
+        assert [number_of(next(results)) for _ in range(2)] == [0, 1]
+        assert "partita source" not in [thread.name for thread in threading.enumerate()]
+        with pytest.raises(partita.PartitaError, match="no input 'y'"):
+            next(results)
+        assert list(results) == []
+
+
 def test_closing_the_engine_stops_a_map_that_was_left_half_read():
     device = Probe("a")
     with partita.Engine(through(device)) as engine:
