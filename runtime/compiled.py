@@ -46,8 +46,7 @@ class CompiledPlan:
         for segment in self.plan.segments:
             graph = segment.graph
             sizes = [value.nbytes for name, value in graph.values.items() if name not in graph.constants]
-            weights = sum(array.nbytes for array in graph.constants.values())
-            total += len(segment.replicas) * (weights + _VALUES_ALIVE * max(sizes, default=0))
+            total += len(segment.replicas) * (graph.weight_bytes + _VALUES_ALIVE * max(sizes, default=0))
         return total
 
     async def build(self, lease_of: Callable[[Device], Lease], *, traced: bool) -> None:

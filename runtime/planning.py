@@ -9,7 +9,7 @@ from numbers import Real
 from typing import get_args
 
 from partita.devices.cpu.device import CpuDevice
-from partita.devices.hosted.timed_device import TimedDevice, raced
+from partita.devices.hosted.timed_device import TimedDevice, with_devices
 from partita.devices.registry import open_device
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device
@@ -214,7 +214,7 @@ def tuned_plan(request: Request, graph: Graph) -> Plan:
         ]
         for aim in aims
     )
-    requests = [replace(request, devices=raced(devices)) for devices in settings]
+    requests = [with_devices(request, devices) for devices in settings]
     return min((best_plan(each, graph, gather_offers(each, graph)) for each in requests), key=score)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from partita.devices.hosted.rewrites import REWRITES
-from partita.devices.hosted.timed_device import TimedDevice, raced
+from partita.devices.hosted.timed_device import TimedDevice, with_devices
 from partita.devices.profile import Profile
 from partita.devices.registry import device_of_profile, open_device
 from partita.graph.ir import Graph
@@ -116,5 +116,5 @@ def _as_tuned(request: Request, saved: SavedPlan) -> Plan:
         rewrites = tuple(name for name in REWRITES if request.rewrites and name in tuning.rewrites)
         return device.as_saved(tuning.lanes, rewrites, soonest=request.objective == "latency")
 
-    request = replace(request, devices=raced(map(restored, request.devices)))
+    request = with_devices(request, map(restored, request.devices))
     return best_plan(request, request.graph, gather_offers(request, request.graph))

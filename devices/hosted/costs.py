@@ -39,7 +39,7 @@ def modelled_s(graph: Graph, node: Node) -> float:
 
 def is_large(graph: Graph) -> bool:
     """Whether a second copy of its weights would matter."""
-    return sum(array.nbytes for array in graph.constants.values()) > _LARGE_BYTES
+    return graph.weight_bytes > _LARGE_BYTES
 
 
 def timed_part(graph: Graph, nodes: Sequence[Node]) -> Graph:

@@ -6,6 +6,7 @@ stream that keeps other lanes or a decoder busy never pays for it.
 """
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from partita.support.errors import PartitaError
 _ALONE_IN_A_ROW = 2
 _WIDE_IN_A_ROW = 100  # a wide call hides what else the process does, so it is then looked at again
 _SHORTEST_WIDENED_S = 1.5e-3  # waking the other threads costs about as much as they save
+_SHORTEST_QUEUED_S = 0.2e-3  # and to hand a core over and back costs about this much
 _MOST_BESIDE = 0.3  # cores that the rest of the process may use, while a call still counts as alone
 
 
@@ -58,8 +60,9 @@ class Widening:
 
 class HostedExecutable(Executable):
     def __init__(self, run: Run, cores: int, widening: Widening | None, shared: object) -> None:
-        """It holds `cores` of the host's while it computes, and keeps `shared` alive."""
+        """It holds `cores` of the host's while it computes, unless that is brief. It keeps `shared` alive."""
         self._run, self._cores, self._widening, self._shared = run, cores, widening, shared
+        self._took_s = math.inf
 
     def dispatch(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
         wide = self._widening and self._widening.next_run()
@@ -68,18 +71,26 @@ class HostedExecutable(Executable):
                 return wide(prepared)
             finally:
                 CORES.give_back()
+        if self._took_s < _SHORTEST_QUEUED_S:
+            return self._timed(prepared)
         waited = CORES.take(self._cores)
-        start_s, start_cpu_s = time.perf_counter(), time.process_time()
+        start_cpu_s = time.process_time()
         try:
-            outputs = self._run(prepared)
+            outputs = self._timed(prepared)
         finally:
             CORES.give_back()
         if self._widening is not None:
-            took_s, cpu_s = time.perf_counter() - start_s, time.process_time() - start_cpu_s
-            is_alone = not waited and cpu_s < (self._cores + _MOST_BESIDE) * took_s
-            self._widening.note(alone=is_alone and took_s > _SHORTEST_WIDENED_S)
+            cpu_s = time.process_time() - start_cpu_s
+            is_alone = not waited and cpu_s < (self._cores + _MOST_BESIDE) * self._took_s
+            self._widening.note(alone=is_alone and self._took_s > _SHORTEST_WIDENED_S)
         return outputs
 
     def close(self) -> None:
         if self._widening is not None:
             self._widening.wait()
+
+    def _timed(self, prepared: Mapping[str, Array]) -> Mapping[str, Array]:
+        start_s = time.perf_counter()
+        outputs = self._run(prepared)
+        self._took_s = time.perf_counter() - start_s
+        return outputs

@@ -16,12 +16,13 @@ from partita.devices.hosted.costs import is_large, modelled_s, shared_out, timed
 from partita.devices.hosted.executable import HostedExecutable, Widening
 from partita.devices.hosted.mixes import PLAIN, USUAL_GAINS, Mix, largest_weight
 from partita.devices.hosted.rewrites import REWRITES, rewritten
-from partita.devices.hosted.timing import Trial, remembered, trial_inputs
+from partita.devices.hosted.timing import Stopwatch, remembered, trial_inputs
 from partita.devices.hosted.verification import Run as Run
 from partita.devices.hosted.verification import verify
 from partita.graph.evaluate import Session
 from partita.graph.ir import Graph, Node, Value
 from partita.graph.partition.device import Device, Executable, Offer
+from partita.graph.partition.request import Request
 from partita.graph.partition.segment import Format, Group, Segment
 from partita.graph.quantisation.calibration import COARSEST_FIRST, Calibration, Precision
 from partita.graph.quantisation.fp16 import can_be_fp16, in_fp16
@@ -59,6 +60,7 @@ class TimedDevice(Device):
     is_verified = True
     """Whether each new segment is tried once against the CPU."""
     _rival: "TimedDevice | None" = None
+    """It is timed in turns with this one, so that a drift in the machine's speed favours neither."""
     _may_time = True
 
     @abstractmethod
@@ -112,22 +114,27 @@ class TimedDevice(Device):
         part = timed_part(graph, [group.nodes[0] for group in self.offer(graph).groups])
         if sum(modelled_s(part, node) for node in part.nodes) < _SHORTEST_TUNED_S:
             return self
-        weight_bytes, cores = sum(array.nbytes for array in graph.constants.values()), usable_cores()
-        most = min(
-            _MOST_LANES if self.shares_host else _ACCELERATOR_LANES, _MOST_WEIGHT_BYTES // (weight_bytes + 1)
-        )
-        counts = [
-            1,
-            *(n for n in range(2, min(most, self.most_lanes) + 1) if not self.shares_host or cores % n == 0),
-        ]
-        if is_large(graph):  # a rewrite copies weights, and so does each lane that has several threads
-            rewrite, counts = False, [n for n in counts if n == 1 or (self.shares_host and n == cores)]
-        rewrites = self._gainful_rewrites(part, 1 if soonest else counts[-1]) if rewrite else ()
-        times_s = {(each := self._set(lanes, rewrites)): each._timed_s(part) for lanes in counts}
+        counts = self._lane_counts(graph)
+        usual = 1 if soonest else counts[-1]
+        rewrites = self._gainful_rewrites(part, usual) if rewrite and not is_large(graph) else ()
+        rival = self._set(usual, rewrites)
+        times_s = {
+            lanes: (rival if lanes == usual else self._set(lanes, rewrites, rival))._timed_s(part)
+            for lanes in counts
+        }
         if soonest:
-            return min(times_s, key=times_s.__getitem__)
-        enough_s = _FEWER_LANES_GAIN * min(time_s / each.lanes for each, time_s in times_s.items())
-        return [each for each, time_s in times_s.items() if time_s / each.lanes <= enough_s][-1]
+            return self._set(min(counts, key=times_s.__getitem__), rewrites)
+        enough_s = _FEWER_LANES_GAIN * min(times_s[lanes] / lanes for lanes in counts)
+        return self._set(max(lanes for lanes in counts if times_s[lanes] / lanes <= enough_s), rewrites)
+
+    def _lane_counts(self, graph: Graph) -> list[int]:
+        """Those that are worth a trial, in rising order."""
+        cores, fitting = usable_cores(), _MOST_WEIGHT_BYTES // (graph.weight_bytes + 1)
+        most = min(_MOST_LANES if self.shares_host else _ACCELERATOR_LANES, fitting, self.most_lanes)
+        counts = [n for n in range(2, most + 1) if not self.shares_host or cores % n == 0]
+        if is_large(graph):  # each lane that has several threads copies the weights
+            counts = [n for n in counts if self.shares_host and n == cores]
+        return [1, *counts]
 
     def untimed(self, *, soonest: bool, rewrites: tuple[str, ...] = ()) -> Self:
         """The device with the lanes that usually suit the aim, without a trial."""
@@ -143,6 +150,11 @@ class TimedDevice(Device):
             device = self._set(lanes, rewrites)
         device._may_time = False
         return device
+
+    def beside(self, others: Iterable[Device]) -> Self:
+        """As their fallback. With a larger share of the cores than theirs, it would stop all their lanes."""
+        lanes = max((d.lanes for d in others if isinstance(d, TimedDevice) and d.shares_host), default=1)
+        return self if lanes == self.lanes else self._set(lanes, self.rewrites)
 
     def stand_in(self) -> Self:
         device = self._set(1, self.rewrites)
@@ -200,13 +212,13 @@ class TimedDevice(Device):
             oracle_for=oracle_for,
         )
 
-    def _set(self, lanes: int, rewrites: tuple[str, ...]) -> Self:
+    def _set(self, lanes: int, rewrites: tuple[str, ...], rival: "TimedDevice | None" = None) -> Self:
         changed = copy.copy(self)
         changed.lanes, changed.rewrites, changed.shares_as_rewritten = lanes, rewrites, True
         changed.launch_s = (
             lanes * _CROWDED_LAUNCH_S if self.shares_host and lanes > 1 else type(self).launch_s
         )
-        changed._rival = None
+        changed._rival = rival
         return changed
 
     @property
@@ -248,17 +260,17 @@ class TimedDevice(Device):
         found = remembered(graph, (plain._setting, *REWRITES), gains) or ()
         return tuple(name for name, gain in zip(REWRITES, found, strict=False) if gain > _REWRITE_GAIN)
 
-    def _trial(self, graph: Graph, mix: Mix = PLAIN) -> Trial:
+    def _trial(self, graph: Graph, mix: Mix = PLAIN) -> Stopwatch:
         inputs, for_lane = trial_inputs(graph), self.load_mix(graph, self.lanes, mix)
-        return Trial(
+        return Stopwatch(
             [partial(for_lane(), inputs) for _ in range(self.lanes)],
             single_threaded=self.shares_host and threads_a_lane(self.lanes) == 1,
         )
 
 
-def raced(devices: Iterable[Device]) -> tuple[Device, ...]:
-    """Have each timed device on the host's cores take turns with the first, so that drift favours none."""
-    result, first = [], None
+def with_devices(request: Request, devices: Iterable[Device]) -> Request:
+    """Those on the host's cores are timed in turns with the first of them, and the fallback fits in."""
+    listed, first = [], None
     for device in devices:
         if isinstance(device, TimedDevice) and device.shares_host:
             if first is None:
@@ -266,8 +278,9 @@ def raced(devices: Iterable[Device]) -> tuple[Device, ...]:
             else:
                 device = copy.copy(device)
                 device._rival = first
-        result.append(device)
-    return tuple(result)
+        listed.append(device)
+    spare = request.fallback.beside(listed) if isinstance(request.fallback, TimedDevice) else request.fallback
+    return replace(request, devices=tuple(listed), fallback=spare)
 
 
 def threads_a_lane(lanes: int) -> int:

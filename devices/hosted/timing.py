@@ -24,10 +24,11 @@ from partita.support.declared import Seconds
 from partita.support.errors import PartitaError
 from partita.support.files import cache_folder, write_whole
 
-_VERSION = 3  # of what is measured, and of the files
+_VERSION = 4  # of what is measured, and of the files
 _WARM_UP_RUNS, _WARM_UP_S = 3, 0.1
 _FEWEST_RUNS, _MOST_RUNS, _TRIAL_S = 3, 30, 0.6
-_MOST_TURNS, _TURN_S, _RACE_S = 15, 0.005, 1.0
+_TURNS, _TURN_S, _RACE_S = 15, 0.005, 1.0
+_CLOSE_RACE = 3  # how many times as long a race may go on while chance could explain its lead
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
@@ -65,7 +66,7 @@ def trial_inputs(graph: Graph) -> dict[str, Array]:
     }
 
 
-class Trial:
+class Stopwatch:
     """Calls that are timed while all of them, one a lane, are at work. Making it warms them up."""
 
     def __init__(self, lanes: Sequence[Callable[[], object]], *, single_threaded: bool) -> None:
@@ -76,11 +77,11 @@ class Trial:
         """That of one call."""
         return self._time_s(_FEWEST_RUNS, _MOST_RUNS, _TRIAL_S)
 
-    def time_over(self, other: "Trial") -> float:
+    def time_over(self, other: "Stopwatch") -> float:
         """The ratio of the two times, from short turns: a machine's speed drifts by more than a gain."""
         ratios: list[float] = []
-        end_s = time.perf_counter() + _RACE_S
-        while len(ratios) < _FEWEST_RUNS or (len(ratios) < _MOST_TURNS and time.perf_counter() < end_s):
+        start_s = time.perf_counter()
+        while not _is_decided(ratios, time.perf_counter() - start_s):
             order = (other, self) if len(ratios) % 2 else (self, other)
             times_s = {trial: trial._time_s(1, _MOST_RUNS, _TURN_S) for trial in order}
             ratios.append(times_s[self] / times_s[other])
@@ -104,6 +105,13 @@ class Trial:
             times_s = [time_s for lane in pool.map(repeat, self._lanes) for time_s in lane]
         cpu_s = (time.process_time() - marks_s[0]) / len(times_s)
         return min(statistics.median_low(times_s), cpu_s if self._single_threaded and cpu_s else math.inf)
+
+
+def _is_decided(ratios: Sequence[float], elapsed_s: float) -> bool:
+    """By a sign test: between equals, the lead in turns that are won is seldom over twice their root."""
+    lead = abs(sum(1 if ratio > 1 else -1 for ratio in ratios))
+    length = 1 if lead > 2 * math.sqrt(len(ratios)) or lead == len(ratios) else _CLOSE_RACE
+    return len(ratios) >= _FEWEST_RUNS and (len(ratios) >= length * _TURNS or elapsed_s > length * _RACE_S)
 
 
 def remembered(

@@ -39,7 +39,7 @@ class Option:
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _LayerCost:
     nodes: tuple[str, ...]
     cost_s: float
     harm: float
@@ -95,13 +95,13 @@ class Narrowing:
         self,
         floor: Option,
         precision: Precision,
-        ranked: Sequence[_Layer],
-        choose: Callable[[Sequence[_Layer], float], Sequence[_Layer]],
+        ranked: Sequence[_LayerCost],
+        choose: Callable[[Sequence[_LayerCost], float], Sequence[_LayerCost]],
         whole_loss: float,
     ) -> Option | None:
         """The most layers that `choose` gives within the limit. It starts from what all of them lose."""
         passed, failed = 0.0, sum(layer.harm for layer in ranked)
-        harm, loss, seen, best = failed, whole_loss, {frozenset[_Layer](), frozenset(ranked)}, None
+        harm, loss, seen, best = failed, whole_loss, {frozenset[_LayerCost](), frozenset(ranked)}, None
         for _ in range(_MOST_TRIALS):
             harm *= 0.95 * (self._limit - floor.loss) / max(loss - floor.loss, 1e-12)
             if not passed < harm < failed or frozenset(choose(ranked, harm)) in seen:
@@ -120,13 +120,13 @@ class Narrowing:
                 break
         return best and self._option(*best)
 
-    def _layers(self, request: Request, offered: set[str]) -> list[_Layer]:
+    def _layers(self, request: Request, offered: set[str]) -> list[_LayerCost]:
         costs_s = self._plan(self.usual.request).offers[self._device.name].node_costs_s
         units = [nodes for nodes in layers(self._graph) if any(node.name in offered for node in nodes)]
         harms = layer_harms(request, self._samples, units)
         names = [tuple(node.name for node in nodes if node.name in offered) for nodes in units]
         return [
-            _Layer(nodes, sum(costs_s.get(name, 0.0) for name in nodes), harm)
+            _LayerCost(nodes, sum(costs_s.get(name, 0.0) for name in nodes), harm)
             for nodes, harm in zip(names, harms, strict=True)
         ]
 
@@ -148,7 +148,7 @@ class Narrowing:
         return Option(request, goal_s(self._plan(request), self._objective), loss)
 
 
-def _most_gainful(ranked: Sequence[_Layer], most_harm: float) -> list[_Layer]:
+def _most_gainful(ranked: Sequence[_LayerCost], most_harm: float) -> list[_LayerCost]:
     chosen, left = [], most_harm
     for layer in sorted(ranked, key=lambda layer: layer.harm / (layer.cost_s or 1e-12)):
         if layer.harm <= left:
@@ -157,7 +157,7 @@ def _most_gainful(ranked: Sequence[_Layer], most_harm: float) -> list[_Layer]:
     return chosen
 
 
-def _stretch(ranked: Sequence[_Layer], most_harm: float) -> Sequence[_Layer]:
+def _stretch(ranked: Sequence[_LayerCost], most_harm: float) -> Sequence[_LayerCost]:
     """The dearest run of neighbours whose harms add up to no more than that."""
     harms = [0.0, *accumulate(layer.harm for layer in ranked)]
     costs_s = [0.0, *accumulate(layer.cost_s for layer in ranked)]

@@ -19,7 +19,7 @@ from partita.runtime.accuracy.budget import hold_budget
 from partita.runtime.accuracy.constant import report_constant
 from partita.runtime.accuracy.narrowing import Narrowing, Option
 from partita.runtime.accuracy.samples import Sample, Samples
-from partita.runtime.accuracy.trials import Trial, allowed_loss, goal_s, rehearsal, tried
+from partita.runtime.accuracy.trials import SampleRun, allowed_loss, goal_s, rehearsal, tried
 from partita.support.errors import PlanError
 
 _TIGHTER = (1, 0.6, 0.3)  # shares of the allowed loss, for when errors on several devices add up
@@ -50,7 +50,7 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
         objective = usual.request.objective
         return bool(only or safe.overrun) or goal_s(plan, objective) < goal_s(safe, objective)
 
-    def holds(trial: Trial, most_loss: float) -> bool:
+    def holds(trial: SampleRun, most_loss: float) -> bool:
         """Errors on several devices add up on the samples that calibrated too."""
         return (
             trial.loss <= most_loss and _rehearsed_loss(trial.plan, samples, samples.seen) <= 1 - min_cosine
@@ -77,7 +77,7 @@ def _rehearsed_loss(plan: Plan, samples: Samples, which: Sequence[Sample]) -> fl
     return tried(rehearsal(replace(plan.request, kept=plan.kept), samples.graph), samples, which).loss
 
 
-def _on_held_out(plan: Plan, samples: Samples) -> Trial:
+def _on_held_out(plan: Plan, samples: Samples) -> SampleRun:
     """On the real devices. If one rejects a node, what is left is timed again."""
     trial = tried(plan, samples, samples.held_out)
     if trial.plan is plan:
@@ -145,7 +145,7 @@ def _candidates(safe: Plan, samples: Samples, options: Mapping[Device, Option]) 
     return sorted(distinct.values(), key=score)
 
 
-def _with_outcome(held: Trial, usual: Plan, fastest: Plan, samples: Samples, min_cosine: float) -> Plan:
+def _with_outcome(held: SampleRun, usual: Plan, fastest: Plan, samples: Samples, min_cosine: float) -> Plan:
     plan = held.plan
     worst = max(held.loss, _rehearsed_loss(plan, samples, samples.seen))
     fastest = max(plan, fastest, key=lambda each: each.predicted_fps)

@@ -15,7 +15,7 @@ from partita.runtime.accuracy.samples import Sample, Samples
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleRun:
     plan: Plan
     """As it ran, which is without what a device has rejected."""
     losses: Sequence[float]
@@ -30,9 +30,9 @@ class Trial:
         return 1 - self.loss
 
 
-def tried(plan: Plan, samples: Samples, which: Sequence[Sample]) -> Trial:
+def tried(plan: Plan, samples: Samples, which: Sequence[Sample]) -> SampleRun:
     found, plan = outputs_of(plan, [sample.inputs for sample in which])
-    return Trial(plan, [samples.loss(*pair) for pair in zip(which, found, strict=True)])
+    return SampleRun(plan, [samples.loss(*pair) for pair in zip(which, found, strict=True)])
 
 
 def allowed_loss(min_cosine: float, samples: Samples) -> float:

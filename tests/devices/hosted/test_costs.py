@@ -14,9 +14,11 @@ MODEL = chain((1, 32, 32, 32), LIGHT, "Relu", HEAVY, ("BatchNormalization", *nor
 @pytest.fixture
 def trials(tmp_path, monkeypatch):
     """Counts what is really timed, with a cache of its own."""
-    made, trial = [], timing.Trial
+    made, trial = [], timing.Stopwatch
     monkeypatch.setenv("PARTITA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(timed_device, "Trial", lambda *given, **more: made.append(1) or trial(*given, **more))
+    monkeypatch.setattr(
+        timed_device, "Stopwatch", lambda *given, **more: made.append(1) or trial(*given, **more)
+    )
     return made
 
 

@@ -1,5 +1,6 @@
 import itertools
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,7 +8,7 @@ import partita
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.hosted import costs, executable, timed_device, timing
 from partita.devices.hosted.rewrites import rewritten
-from partita.devices.hosted.timing import Trial
+from partita.devices.hosted.timing import Stopwatch
 from tests.support.graphs import chain, weights
 from tests.support.oracle import run_and_compare
 
@@ -32,7 +33,7 @@ def own_cache(monkeypatch, tmp_path):
 def timed_as(time_s, called="cpu"):
     """A CPU whose trials take what `time_s` gives for the graph, each time that it is asked."""
 
-    class Scripted(Trial):
+    class Scripted(Stopwatch):
         def __init__(self, graph):
             self._time_s = lambda *_: time_s(graph)
 
@@ -79,6 +80,39 @@ def test_of_two_runtimes_the_faster_wins_although_the_machine_slows_down(own_cac
     slowness = itertools.chain([1], itertools.repeat(3))  # only the first trial finds the machine quiet
     devices = timed_as(lambda _: next(slowness)), timed_as(lambda _: 0.8 * next(slowness), "other")
     assert list(partita.partition(partita.load(MODEL), devices, objective="latency").devices) == ["other"]
+
+
+def test_the_better_lanes_win_although_the_machine_slows_down(own_cache, monkeypatch):
+    monkeypatch.setattr(timed_device, "usable_cores", lambda: 2)
+    slowness = itertools.chain([1], itertools.repeat(3))
+
+    class Device(CpuDevice):
+        def _trial(self, graph):
+            time_s = {1: 1, 2: 1.5}[self.lanes]
+            return timed_as(lambda _: time_s * next(slowness))._trial(graph)
+
+    assert Device().tuned(partita.load(MODEL), soonest=False, rewrite=False).lanes == 2
+
+
+def test_the_fallback_takes_no_more_cores_a_batch_than_the_lanes_beside_it(timings, tmp_path):
+    timings.update({1: 1, 2: 1, 4: 1})
+    other = type("Other", (CpuDevice,), {"name": "other"})()
+    plan = partita.partition(partita.load(MODEL), [other], pin={"n2": "cpu"})
+    partita.save_plan(plan, tmp_path / "p")
+    for each in (plan, partita.load_plan(tmp_path / "p", partita.load(MODEL), [other])):
+        assert [len(segment.replicas) for segment in each.segments] == [4, 4]
+
+
+@pytest.mark.parametrize(("took_s", "taken"), [(1e-5, 1), (1e-2, 3)])
+def test_only_a_brief_segment_runs_without_queueing_for_a_core(took_s, taken, monkeypatch):
+    now_s, asked = [0], []
+    clock = SimpleNamespace(perf_counter=lambda: now_s[0], process_time=lambda: 0)
+    monkeypatch.setattr(executable, "time", clock)
+    monkeypatch.setattr(executable, "CORES", SimpleNamespace(take=asked.append, give_back=lambda: None))
+    lane = executable.HostedExecutable(lambda _: now_s.append(now_s.pop() + took_s), 1, None, None)
+    for _ in range(3):
+        lane.dispatch({})
+    assert len(asked) == taken
 
 
 @pytest.mark.parametrize(("beside", "lanes_used"), [(0, [2, 2, 1]), (1, [2, 2, 2])])
@@ -135,6 +169,14 @@ def test_a_ratio_is_the_median_of_alternating_turns():
 
     long, short = (timed_as(time_s)._trial(partita.load(chain((1,), *["Abs"] * n))) for n in (2, 1))
     assert (long.time_over(short), calls[:4]) == (2, [2, 1, 1, 2])
+
+
+@pytest.mark.parametrize(("times_s", "turns"), [([2], 15), ([0.9, 1.1], 45)], ids=["clear", "close"])
+def test_a_close_race_goes_on_for_longer(times_s, turns):
+    calls, graph = [], partita.load(MODEL)
+    ours = timed_as(lambda _: calls.append(1) or times_s[len(calls) % len(times_s)])._trial(graph)
+    ours.time_over(timed_as(lambda _: 1)._trial(graph))
+    assert len(calls) == turns
 
 
 def test_rewrites_can_be_switched_off_also_for_a_saved_plan(timings, tmp_path):
