@@ -34,6 +34,7 @@ class YuvConverter:
             decoded is not None
             and (decoded.plain_matrix, decoded.size) == (self.matrix, self.size)
             and canvas.width % TILE == canvas.height % TILE == 0
+            and decoded.frame.planes[0].line_size > 0  # raw video may be stored bottom up
             and np.count_nonzero(canvas.touched) <= _MOST_TOUCHED * canvas.touched.size
         ):
             return self._patched(decoded.frame, canvas)
