@@ -15,7 +15,7 @@ from partita.graph.partition.plan import BudgetOutcome, Plan
 from partita.graph.partition.planner import best_plan, make_plan, score
 from partita.runtime.accuracy.samples import Samples
 from partita.runtime.accuracy.sensitivity import harms
-from partita.runtime.accuracy.trials import Trial, tried
+from partita.runtime.accuracy.trials import SampleRun, tried
 from partita.runtime.batches import Arrays
 from partita.support.errors import PlanError, listing
 
@@ -33,7 +33,7 @@ class _Move:
 
 
 def hold_budget(plan: Plan, samples: Samples, min_cosine: float) -> Plan:
-    def after(moves: Sequence[_Move]) -> Trial | None:
+    def after(moves: Sequence[_Move]) -> SampleRun | None:
         reason = f"its error there would miss the budget of cosine {min_cosine:g}"
         more = {(move.device, node): reason for move in moves for node in move.nodes}
         request = replace(first.plan.request, exclusions={**first.plan.request.exclusions, **more})
@@ -96,7 +96,7 @@ def _ranked_moves(plan: Plan, samples: Sequence[Arrays]) -> list[_Move]:
     return sorted(moves, key=lambda move: move.harm / (move.cost_s + floor_s), reverse=True)
 
 
-def _out_of_reach(best: Trial, min_cosine: float) -> PlanError:
+def _out_of_reach(best: SampleRun, min_cosine: float) -> PlanError:
     request, way_out = best.plan.request, ""
     if pins := [node for node, device in request.pins.items() if device != CpuDevice.name]:
         way_out = f", or remove the pins on {listing(pins)}"
