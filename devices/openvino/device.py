@@ -117,7 +117,7 @@ class OpenVinoDevice(TimedDevice):
 
             def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
                 # Passed to `infer`, they would cost 0.2 ms in its Python half. A tensor must be writable.
-                arrays = [np.require(inputs[name], requirements="CW") for name in graph.inputs]
+                arrays = [np.require(inputs[name], requirements=["C", "W"]) for name in graph.inputs]
                 try:
                     for index, array in enumerate(arrays):
                         request.set_input_tensor(index, tensor(array, shared_memory=True))
