@@ -102,7 +102,8 @@ def _tallies(streams: Sequence[StreamStatus]) -> list[Metric]:
             for direction, count in totals.items():
                 crossings.add_metric([stream.name, step, direction], count)
         for step, zone in stream.zones.items():
-            inside.add_metric([stream.name, step], zone["count"])
+            if zone["count"] is not None:
+                inside.add_metric([stream.name, step], zone["count"])
             entries.add_metric([stream.name, step], zone["entered"])
     return [crossings, inside, entries]
 

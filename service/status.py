@@ -81,6 +81,9 @@ class Status:
             for kind, x in channel.outputs.items()
         }
         paused = next((output.problem for output in outputs.values() if output.problem), None)
+        zones = channel.tallies("zone")
+        if state not in ("running", "ended"):  # nobody knows who is in a zone that is not seen
+            zones = {step: figures | {"count": None} for step, figures in zones.items()}
         return StreamStatus(
             channel.name,
             channel.shown_source,
@@ -93,7 +96,7 @@ class Status:
                 counts.read, counts.delivered, dict(counts.dropped), dict(counts.failed), counts.in_flight
             ),
             channel.tallies("line"),
-            channel.tallies("zone"),
+            zones,
             outputs,
         )
 

@@ -68,9 +68,7 @@ def rival_note(plan: Plan, rival: Rival) -> str:
 
 def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
     """What was measured, and what holding the budget cost."""
-    met = (
-        f"The budget of cosine {budget.min_cosine:g} is met: measured {budget.cosine:.4f} on the worst sample"
-    )
+    met = f"The budget of cosine {budget.min_cosine:g} is met: the worst sample measures {budget.cosine:.4f}"
     if budget.held_out:
         return " ".join(_chosen_precisions(plan, budget, met))
     if not budget.moved:
@@ -85,19 +83,19 @@ def budget_summary(plan: Plan, budget: BudgetOutcome) -> str:
 def _chosen_precisions(plan: Plan, budget: BudgetOutcome, met: str) -> Iterator[str]:
     fps, unit = plan.predicted_fps, words.rate_unit(plan)
     if budget.held_out_cosine is not None:
-        met += f", and {budget.held_out_cosine:.4f} on the worst of {budget.held_out} kept from calibration"
+        met += f". The worst of {budget.held_out} held-out samples measures {budget.held_out_cosine:.4f}"
     yield f"{met}.{_constant_samples(budget)}"
     if changed := list(dict.fromkeys((*budget.widened, *budget.moved))):
         nodes = words.count(len(changed), "node")
-        yield f"It keeps {nodes} more precise than the fastest mix, of cosine {budget.cosine_before:.4f}."
+        yield f"The fastest mix measured {budget.cosine_before:.4f}, so {nodes} got a higher precision."
     if fps < (1 - _LEAST_GAIN) * budget.fps_before:
         share = 1 - fps / budget.fps_before
         yield f"That costs {share:.0%}: a modelled {fps:.1f} {unit} in place of {budget.fps_before:.1f}."
-    else:
-        yield "It costs no speed."
+    elif changed:
+        yield "That costs no speed."
     if budget.fps_fp32:
         gain = fps / budget.fps_fp32
-        yield f"The plan is {gain:.2f}x as fast as the {budget.fps_fp32:.1f} {unit} without --precision."
+        yield f"The modelled speed is {gain:.2f}x that without --precision ({budget.fps_fp32:.1f} {unit})."
 
 
 def _constant_samples(budget: BudgetOutcome) -> str:

@@ -29,11 +29,6 @@ from partita.graph.quantisation.calibration import UNCALIBRATED, Calibration, Pr
 from partita.support.errors import DeviceError
 
 
-def cards() -> list[str]:
-    """The device names of the cards that Sophgo's driver has found."""
-    return [f"bm:{index}" for index in libraries.card_indices()]
-
-
 class BmDevice(Device):
     """A card, Sophgo's simulator or the host. All ask the same bridges, so each can run another's plan.
 

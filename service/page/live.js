@@ -61,7 +61,7 @@ function figuresOf(stream) {
   for (const [step, line] of Object.entries(stream.lines)) {
     figures.push([line.in, `in at ${step}`], [line.out, `out at ${step}`]);
   }
-  for (const [step, zone] of Object.entries(stream.zones)) figures.push([zone.count, `in ${step}`]);
+  for (const [step, zone] of Object.entries(stream.zones)) figures.push([zone.count ?? "?", `in ${step}`]);
   return figures.map(([value, meaning]) => {
     const item = document.createElement("li"), number = document.createElement("b");
     number.textContent = value.toLocaleString();

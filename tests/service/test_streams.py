@@ -113,7 +113,7 @@ def test_a_device_that_is_taken_out_is_reported(camera):
         client.delivers("a")
 
 
-def test_a_pipelines_zones_are_counted_for_each_stream(tmp_path):
+def test_a_pipelines_zones_are_counted_while_their_camera_is_up(tmp_path):
     (tmp_path / "site.toml").write_text(
         f"""version = 1
         devices = ["cpu"]
@@ -125,6 +125,11 @@ def test_a_pipelines_zones_are_counted_for_each_stream(tmp_path):
         client.add("yard", yard.url)
         assert client.delivers("yard")["zones"]["all"]["count"] == len(scene.shapes)
         assert metrics_of(client)["partita_zone_objects", "all", "yard"] == len(scene.shapes)
+        yard.is_down = True
+        assert client.when("yard", lambda x: x["state"] == "down")["zones"]["all"]["count"] is None
+        assert ("partita_zone_objects", "all", "yard") not in metrics_of(client)
+        yard.is_down = False
+        client.when("yard", lambda x: x["zones"]["all"]["count"] == len(scene.shapes))
 
 
 def test_a_lines_totals_go_on_when_a_stream_is_read_again(camera, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 
 import partita
 from partita.devices.bm import BmDevice, register_bridge, toolchain
-from partita.devices.bm.device import cards
 from partita.devices.bm.running import libraries
 from partita.devices.bm.targets import Target
+from partita.devices.registry import cards
 from tests.devices.bm.processes import workers
 from tests.support.graphs import chain, weights
 from tests.support.oracle import assert_matches, random_inputs, run_and_compare
