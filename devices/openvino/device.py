@@ -13,7 +13,7 @@ import numpy as np
 
 from partita.devices.hosted.acceptance import refusals_of
 from partita.devices.hosted.mixes import Mix
-from partita.devices.hosted.rewrites import FP32_ONLY, rewritten
+from partita.devices.hosted.rewrites import FP32_ONLY, REWRITES, rewritten
 from partita.devices.hosted.timed_device import Run, TimedDevice, threads_a_lane
 from partita.devices.openvino.library import core, library
 from partita.devices.openvino.stretches import stretches
@@ -79,9 +79,8 @@ class OpenVinoDevice(TimedDevice):
     def load_mix(self, graph: Graph, lanes: int, mix: Mix) -> Callable[[], Run]:
         loaded = []
         for part, floats in stretches(graph, mix.precisions, self.widest):
-            rewrites = [name for name in self.rewrites if floats == self.widest or name not in FP32_ONLY]
             narrow = in_int8(part, mix.nodes_in("int8"), mix.calibration, self.kernels)
-            narrow = rewritten(narrow, rewrites)
+            narrow = rewritten(narrow, self._rewrites_in(floats))
             loaded.append(self.load(with_bf16_filters(narrow) if floats == "bf16" else narrow, lanes, floats))
         if len(loaded) == 1:
             return loaded[0]
@@ -128,6 +127,11 @@ class OpenVinoDevice(TimedDevice):
             return run
 
         return for_lane
+
+    def _rewrites_in(self, floats: Precision) -> list[str]:
+        """Scales are always folded for bf16. Left apart, they can make its error several times as large."""
+        names = {*self.rewrites, *(["fold_scales"] if floats == "bf16" else [])}
+        return [x for x in REWRITES if x in names and (floats == self.widest or x not in FP32_ONLY)]
 
     def _objection(self, graph: Graph) -> str | None:
         try:

@@ -85,7 +85,7 @@ class Narrowing:
         self.fastest = min(self.fastest, whole, key=lambda option: option.time_s)
         if loss <= self._limit:
             return [whole]
-        _log.info("In every layer, that gives a cosine of %.4f. Finding the layers at fault.", 1 - loss)
+        _log.info("In every layer, that would miss the budget. Finding the layers at fault.")
         floor = replace(floor, request=replace(floor.request, calibration=chosen.calibration))
         ranked = self._layers(chosen, offered)
         found = (self._fitted(floor, precision, ranked, choose, loss) for choose in (_stretch, _most_gainful))
@@ -139,7 +139,7 @@ class Narrowing:
         """And the request, less what the device has rejected."""
         trial = tried(rehearsal(request, self._graph), self._samples, self._samples.kept)
         ran = trial.plan.request
-        return trial.loss, replace(request, precisions=ran.precisions, exclusions=ran.exclusions)
+        return trial.tail_loss, replace(request, precisions=ran.precisions, exclusions=ran.exclusions)
 
     def _plan(self, request: Request) -> Plan:
         return best_plan(request, self._graph, gather_offers(request, self._graph))

@@ -50,11 +50,9 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
         objective = usual.request.objective
         return bool(only or safe.overrun) or goal_s(plan, objective) < goal_s(safe, objective)
 
-    def holds(trial: SampleRun, most_loss: float) -> bool:
+    def holds(trial: SampleRun) -> bool:
         """Errors on several devices add up on the samples that calibrated too."""
-        return (
-            trial.loss <= most_loss and _rehearsed_loss(trial.plan, samples, samples.seen) <= 1 - min_cosine
-        )
+        return max(trial.loss, _rehearsed_loss(trial.plan, samples, samples.seen)) <= 1 - min_cosine
 
     for share in _TIGHTER:
         searches = _searches(safe, samples, limit * share)
@@ -62,13 +60,13 @@ def fastest_within(usual: Plan, samples: Samples, min_cosine: float, only: Preci
         fastest = fastest or _joint(usual.request, samples, {d: x.fastest for d, x in searches.items()})
         plans = [plan for plan in _candidates(safe, samples, options) if gains(plan)]
         trials = (_on_held_out(plan, samples) for plan in plans)
-        held = next((trial for trial in trials if gains(trial.plan) and holds(trial, limit)), None)
+        held = next((x for x in trials if gains(x.plan) and x.tail_loss <= limit and holds(x)), None)
         if held or not plans:
             break
     assert fastest is not None
     if held is None:
         held = _on_held_out(safe, samples)
-        if not holds(held, 1 - min_cosine):  # a real device errs more than its stand-in or its precision says
+        if not holds(held):  # a real device errs more than its stand-in or its precision says
             held = _on_held_out(hold_budget(held.plan, samples, min_cosine), samples)
     return _with_outcome(held, usual, fastest, samples, min_cosine)
 

@@ -1,6 +1,7 @@
 """Running plans in a mix of precisions on the samples."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ from partita.graph.partition.planner import best_plan, gather_offers
 from partita.graph.partition.request import Request
 from partita.runtime.accuracy.probing import outputs_of
 from partita.runtime.accuracy.samples import Sample, Samples
+
+_FEWEST_FOR_A_TAIL, _MOST_TAIL = 8, 4.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,19 @@ class SampleRun:
         return max(self.losses)
 
     @property
+    def tail_loss(self) -> float:
+        """`loss`, raised where a few samples lose far more than the rest, as when a near tie tips over.
+
+        From the median to the worst, the share of samples that lose more halves log2(n) - 1 times. This
+        takes one more such step, less what `allowed_loss` already leaves.
+        """
+        losses = [loss for loss in self.losses if loss > 0]
+        if len(losses) < _FEWEST_FOR_A_TAIL:
+            return self.loss
+        step: float = (self.loss / statistics.median(losses)) ** (1 / (math.log2(len(losses)) - 1))
+        return self.loss * max(1.0, min(step, _MOST_TAIL) / _margin(len(losses)))
+
+    @property
     def cosine(self) -> float:
         return 1 - self.loss
 
@@ -38,7 +54,11 @@ def tried(plan: Plan, samples: Samples, which: Sequence[Sample]) -> SampleRun:
 def allowed_loss(min_cosine: float, samples: Samples) -> float:
     """Less than the budget: the worst of a few samples is better than the worst of many frames."""
     proving = sum(len(sample.constant) < len(sample.right) for sample in samples.held_out)
-    return (1 - min_cosine) / (1 + 1 / math.sqrt(proving or 1))
+    return (1 - min_cosine) / _margin(proving or 1)
+
+
+def _margin(count: int) -> float:
+    return 1 + 1 / math.sqrt(count)
 
 
 def favouring(request: Request, device: Device) -> Request:
