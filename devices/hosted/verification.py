@@ -29,12 +29,13 @@ Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 Faults: TypeAlias = list[tuple[int, str]]
 """The position in a segment of each node at fault, and why."""
 
-_VERSION = 1  # of the trial, and of the verdicts' files
+_VERSION = 2  # of the trial, and of the verdicts' files
 # The largest error over the largest output. They are far above rounding, which the accuracy budget judges.
-_TOLERANCE = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.2}
+_TOLERANCE = {"fp32": 1e-3, "fp16": 0.1}
 _SMALLEST_SCALE = 1e-2
-# One level's difference grows from layer to layer, so int8 is judged by its root mean square error.
-_INT8_TOLERANCE, _INT8_LEVELS = 0.35, 127
+# With 8 bits, one level's difference grows from layer to layer, and on noise a sound model's worst number
+# can be 40% off. So int8 and bf16 are judged by their root mean square error.
+_COARSE_TOLERANCE, _INT8_LEVELS = 0.35, 127
 _DEVIATIONS_IN_RANGE = 4
 _log = logging.getLogger("partita")
 
@@ -76,10 +77,10 @@ class Trial:
             return True
         right = right[finite].astype(np.float64)
         errors = np.abs(found[finite] - right)
-        if precision != "int8":
+        if precision in _TOLERANCE:
             return bool(errors.max() <= _TOLERANCE[precision] * np.abs(right).max(initial=_SMALLEST_SCALE))
         level = max(map(abs, self._ranges.get(name, (0.0, _SMALLEST_SCALE)))) / _INT8_LEVELS
-        return _root_mean_square(errors) <= _INT8_TOLERANCE * _root_mean_square(right) + 2 * level
+        return _root_mean_square(errors) <= _COARSE_TOLERANCE * _root_mean_square(right) + 2 * level
 
     def _noise(self, value: Value, rng: "np.random.Generator") -> Array:
         if np.dtype(value.dtype).kind != "f":

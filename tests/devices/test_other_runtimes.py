@@ -45,6 +45,14 @@ def test_openvino_runs_a_real_model_in_fp32():
     assert list(plan.devices) == ["openvino:CPU"]
 
 
+def test_the_trial_does_not_take_a_deep_models_rounding_in_bf16_for_a_fault():
+    if "bf16" not in (device := open_device("openvino:CPU")).precisions:
+        pytest.skip("this CPU has no bf16")
+    graph = partita.load(real_model("centerface", (1, 3, 288, 352)))
+    with partita.Engine(partita.partition(graph, [device], precision="bf16", rewrites=False)) as engine:
+        assert set(engine.plan.precisions.values()) == {"bf16"}
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [

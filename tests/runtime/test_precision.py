@@ -15,6 +15,7 @@ from partita.devices.registry import open_device
 from partita.graph.partition.device import Device, Offer
 from partita.graph.partition.segment import Group
 from partita.graph.quantisation.int8 import Kernels, in_int8
+from partita.runtime.accuracy.trials import SampleRun
 from partita.support.errors import NodesRejected, PlanError
 from tests.support.graphs import chain, weights
 from tests.support.oracle import cosine, random_inputs, reference
@@ -61,6 +62,15 @@ def least_cosine(plan):
 
 def nodes_in(plan, precision):
     return [name for name, its in plan.precisions.items() if its == precision]
+
+
+@pytest.mark.parametrize(
+    ("losses", "raised"),
+    [([0.004] * 15 + [0.005], 1), ([0.005 / 8] * 15 + [0.005], 2 / 1.25), ([1e-9] * 15 + [0.005], 4 / 1.25)],
+    ids=["even", "one far out", "the limit"],
+)
+def test_a_loss_that_lies_in_a_few_samples_needs_a_wider_margin(losses, raised):
+    assert SampleRun(None, losses).tail_loss == pytest.approx(0.005 * raised)
 
 
 def test_auto_widens_only_the_layer_at_fault_and_holds_on_unseen_frames():

@@ -57,6 +57,7 @@ def test_other_weights_and_a_damaged_verdict_are_tried_again(tmp_path):
         (lambda y: y * 1.01, "fp16", True),
         (lambda y: y * 1.15, "fp16", False),
         (lambda y: y * 1.15, "bf16", True),
+        (lambda y: y * 1.5, "bf16", False),
         (lambda y: y * 1.15, "int8", True),
         (lambda y: y * 0, "int8", False),
         (lambda y: y * np.nan, "int8", False),
