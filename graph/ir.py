@@ -87,7 +87,7 @@ class Value:
 
     def admits(self, shape: Sequence[int]) -> bool:
         """Whether an array of this shape can stand for the value."""
-        if self.shape is None:
+        if self.shape is None or self.shape == shape:
             return True
         return len(shape) == len(self.shape) and all(
             ours == theirs for ours, theirs in zip(self.shape, shape, strict=True) if isinstance(ours, int)

@@ -42,8 +42,10 @@ class Widening:
         """How a call on one lane's share went."""
         self._alone = self._alone + 1 if alone else 0
         self._wide_left = _WIDE_IN_A_ROW * (self._alone >= _ALONE_IN_A_ROW)
+        if not self._wide_left:
+            return
         with self._lock:
-            if self._wide_left and self._loading is None:
+            if self._loading is None:
                 # Not on the lane, where it would hold a batch up and count against the device's timeout.
                 self._loading = threading.Thread(target=self._fill, name="partita wide copy", daemon=True)
                 self._loading.start()
