@@ -39,7 +39,7 @@ _TRANSFER_S, _LINK_BYTES_PER_S = 20e-6, 8e9
 _FEWER_LANES_GAIN = 1.15  # a short trial flatters threads that wait for each other: nothing decodes beside it
 _REWRITE_GAIN = 1.01
 # What a segment costs when lanes fill the cores and the scheduler has to push in. Fitted on a two-core host.
-_CROWDED_LAUNCH_S = 300e-6
+_CROWDED_LAUNCH_S = 120e-6
 _log = logging.getLogger("partita")
 
 
