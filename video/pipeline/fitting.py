@@ -82,12 +82,16 @@ def _crop_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def graph_of(step: Model) -> Graph:
-    graph = step.model if isinstance(step.model, Graph) else load(step.model)
-    if not step.shape:
-        return graph
-    if "" in step.shape and len(graph.inputs) != 1:
-        raise VideoError(f"shape must be a table by input, since the model has {listing(graph.inputs)}.")
-    return bind_shapes(graph, {name or graph.inputs[0]: shape for name, shape in step.shape.items()})
+    """A file is loaded at the step's shapes, since loading folds the declared sizes into constants."""
+    model, shapes = step.model, step.shape or {}
+    if "" in shapes:
+        inputs = (model if isinstance(model, Graph) else load(model)).inputs
+        if len(inputs) != 1:
+            raise VideoError(f"shape must be a table by input, since the model has {listing(inputs)}.")
+        shapes = {name or inputs[0]: shape for name, shape in shapes.items()}
+    if not isinstance(model, Graph):
+        return load(model, shapes)
+    return bind_shapes(model, shapes) if shapes else model
 
 
 def rows_of(step: Model, graph: Graph, batch: int) -> int:

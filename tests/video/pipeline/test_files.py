@@ -137,3 +137,14 @@ def test_advice_on_a_steps_task_names_its_key_and_no_flag(site):
     with pytest.raises(PartitaError, match="with the step's task, such as pose") as raised:
         list(stream(Pipeline({"find": {"model": MODEL, "task": "yolov8"}}), [[Scene(0).draw(0)]]))
     assert "--" not in str(raised.value)
+
+
+@pytest.mark.parametrize("shape", ["[1, 3, 24, 40]", "{x = [1, 3, 24, 40]}"])
+def test_a_steps_shape_reaches_the_sizes_that_a_model_computes_from_its_input(site, shape):
+    b = partita.GraphBuilder()
+    x = b.input("x", (1, 3, 16, 16))
+    halved = b.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    onnx.save(b.to_onnx(b.op("Resize", halved, "", "", b.op("Shape", x), name="y")), site.parent / "up.onnx")
+    pipeline = Pipeline.load(saved(site, f'[steps.up]\nmodel = "up.onnx"\ntask = "raw"\nshape = {shape}'))
+    [result] = stream(pipeline, [moving_square(1)])
+    assert result.outputs["up/y"].shape == (1, 3, 24, 40)
