@@ -17,7 +17,7 @@ from partita.cli.options.model import ModelOptions
 def check(
     options: ModelOptions,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A video, pictures or arrays to sample.")],
-    frames: Annotated[int, typer.Option(metavar="N", min=1, help="How many frames, spread over it.")] = 8,
+    frames: Annotated[int, typer.Option(metavar="N", min=1, help="How many frames to compare.")] = 8,
     dump: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save every layer's output, from the plan and from fp32."),

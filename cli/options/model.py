@@ -65,7 +65,8 @@ class ModelOptions:
         ),
     ] = None
     shape: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Set an input's shape.")
+        list[str] | None,
+        typer.Option(metavar="NAME=1x3x224x224", help="Set an input's shape. A sole input needs no NAME=."),
     ] = None
     fallback: Annotated[bool, typer.Option(help="Let the CPU take what the listed devices refuse.")] = True
     max_latency: Annotated[
@@ -88,7 +89,7 @@ class ModelOptions:
     ] = None
     bmodel_check: Annotated[bool, typer.Option(help="Try each new bmodel once against the CPU.")] = True
     rewrites: Annotated[
-        bool, typer.Option(help="Let real devices run faster forms of the nodes, which round otherwise.")
+        bool, typer.Option(help="Let real devices run faster forms of the nodes, which round differently.")
     ] = True
     plan_file: Annotated[
         Path | None, typer.Option("--plan", metavar="FILE", help="Use a saved plan, with no search.")
@@ -132,11 +133,29 @@ class ModelOptions:
         if (shown := without_secrets(str(self.model))) != str(self.model):
             raise typer.BadParameter(f"{shown} is not a model. Give the model first, and then the inputs.")
 
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        """By input. A model that has only one need not be told its name."""
+        shapes = {}
+        for item in self.shape or ():
+            name, _, text = item.rpartition("=")
+            shape = _shape(text)
+            shapes[name or self._only_input(text)] = shape
+        return shapes
+
+    def _only_input(self, shape: str) -> str:
+        from partita.support.errors import listing
+
+        if len(inputs := partita.load(self.model).inputs) != 1:
+            raise typer.BadParameter(
+                f"Name the input, as in NAME={shape}. The model has {listing(inputs)}.", param_hint="--shape"
+            )
+        return inputs[0]
+
     def _graph(self) -> "Graph":
         from partita.graph.partition.plan_file import read_plan
         from partita.support.errors import ModelError
 
-        shapes = {name: _shape(text) for name, text in _pairs(self.shape, "--shape", "x=1x3x224x224").items()}
+        shapes = self._shapes()
         if self.plan_file is None:
             return partita.load(self.model, shapes)
         saved = read_plan(self.plan_file)

@@ -127,3 +127,10 @@ def test_a_checks_report_never_overwrites_its_input(command):
 def test_a_plan_tells_of_its_budget_once(command, flags, where):
     run = command("plan", "m.onnx", *ON_FPGA, "--min-cosine", 0.999, "--samples", "clip.mp4", *flags)
     assert (run.stdout + run.stderr).count("moved 1 node") == getattr(run, where).count("moved 1 node") == 1
+
+
+def test_a_shape_needs_a_name_only_among_several_inputs(command):
+    assert "x=1x3x16x24" in command("plan", "m.onnx", "--shape", "1x3x16x24").stdout
+    b = partita.GraphBuilder()
+    onnx.save(b.to_onnx(b.op("Add", b.input("a", ("N",)), b.input("b", ("N",)))), command.folder / "two.onnx")
+    assert "NAME=4. The model has 'a', 'b'" in command("plan", "two.onnx", "--shape", "4", status=2).stderr
