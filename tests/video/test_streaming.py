@@ -158,7 +158,7 @@ def breaks_at_3(outputs, view):
         (
             lambda: [*map(grey, range(3)), {"y": 0}],
             {"batch": 3, "batch_wait_s": 9},
-            "preprocess phase failed at frame 3",
+            "preprocess stage failed at frame 3",
             {"preprocess": 1},
         ),
         (
@@ -170,12 +170,12 @@ def breaks_at_3(outputs, view):
         (
             endless,
             {"settings": Settings(task=f"{__name__}:breaks_at_3", mean=0, std=1)},
-            "postprocess phase failed at frame 3 .*ZeroDivisionError",
+            "postprocess stage failed at frame 3 .*ZeroDivisionError",
             {"postprocess": 1},
         ),
     ],
 )
-def test_an_error_names_its_phase_and_frame_after_the_results_before_it(source, options, message, failed):
+def test_an_error_names_its_stage_and_frame_after_the_results_before_it(source, options, message, failed):
     levels, results = [], stream([source()], **options)
     with pytest.raises(partita.PartitaError, match=message):
         levels.extend(map(level_of, results))

@@ -25,7 +25,7 @@ class Failed:
     def error_at(self, where: str) -> VideoError:
         error = self.error
         cause = str(error) if isinstance(error, PartitaError) else f"{type(error).__name__}: {brief(error)}"
-        return VideoError(f"The {self.phase} phase failed at {where}: {cause}")
+        return VideoError(f"The {self.phase} stage failed at {where}: {cause}")
 
 
 class Found(NamedTuple):
