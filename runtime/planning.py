@@ -60,7 +60,7 @@ def partition(
     `max_latency_s` bounds the predicted time of one batch alone.
     With `min_cosine`, nodes move to more precise devices until every output meets it on all the `samples`.
     `frame_s` is the host's time to make each batch, which a CPU segment has to share the cores with.
-    Without `rewrites`, real devices get the nodes as they are, and not faster forms that round otherwise.
+    Without `rewrites`, real devices get the nodes as they are, and not faster forms that round differently.
     `precision` is "auto" for the fastest mix that holds `min_cosine` on samples that are held out. Or it is
     "int8", "bf16", "fp16" or "fp32", for that one wherever it is offered. int8 is calibrated on `samples`.
     `background_s` is other work for each batch of this plan, by device name and "host".

@@ -38,7 +38,7 @@ class Window(Generic[T]):
 
     def __init__(self, ask: Callable[[Future[T]], None], admission: Admission) -> None:
         self._ask, self._admission = ask, admission
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal's handler may close it in the middle of `ask`
         self._pending: deque[Future[T]] = deque()
         self._end: Exception | None = None  # what asking for more raises
         self._taken = 0
@@ -104,6 +104,8 @@ class Reader(Generic[T]):
         except BaseException as error:
             self._items = iter(())  # nothing after an error is read
             settle(future, Exhausted() if isinstance(error, StopIteration) else error)
+            if not isinstance(error, Exception) and threading.current_thread() is threading.main_thread():
+                raise  # Ctrl-C does not wait for the results before it
 
 
 class Feed(Window[T]):

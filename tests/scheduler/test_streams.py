@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -139,6 +140,25 @@ def test_a_list_needs_no_thread_and_its_bad_batch_comes_in_its_place():
         with pytest.raises(partita.PartitaError, match="no input 'y'"):
             next(results)
         assert list(results) == []
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, partita.PartitaError], ids=["ctrl-c", "close"])
+def test_a_signal_that_comes_while_a_list_is_read_takes_effect_at_once(ending):
+    class Interrupted(dict):
+        def __getitem__(self, name):
+            signal.raise_signal(signal.SIGINT)
+            return super().__getitem__(name)
+
+    with partita.Engine(through(Probe("a"))) as engine:
+        closes = ending is partita.PartitaError
+        before = signal.signal(
+            signal.SIGINT, (lambda *_: engine.close()) if closes else signal.default_int_handler
+        )
+        try:
+            with pytest.raises(ending):
+                next(engine.map([batch(0), Interrupted(batch(1))]))
+        finally:
+            signal.signal(signal.SIGINT, before)
 
 
 def test_closing_the_engine_stops_a_map_that_was_left_half_read():

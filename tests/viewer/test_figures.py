@@ -120,7 +120,7 @@ def test_quantising_is_a_conversion_and_the_budget_has_a_price(show):
     with show(replace(plan, budget=budget)) as page:
         expect(page.locator(".conversion")).to_contain_text(["int8quantise", "fp32dequantise"])
         said = numbers(part(page, "Precision").locator("p").inner_text())
-        assert said == [0.99, 0.995, 0.993, 4, 2, 1, 0.9, 20, 100, 125, 2, 50]
+        assert said == [0.99, 0.995, 4, 0.993, 2, 0.9, 1, 20, 100, 125, 2, 50]
 
 
 def test_quantising_inside_a_segment_is_drawn_too(show, tmp_path):
