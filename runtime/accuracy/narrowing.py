@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from partita.devices.hosted.timed_device import TimedDevice
 from partita.graph.partition.device import Device
 from partita.graph.partition.plan import Plan
 from partita.graph.partition.planner import best_plan, gather_offers
@@ -25,7 +26,8 @@ from partita.runtime.accuracy.trials import favouring, goal_s, rehearsal, tried
 
 _MOST_TRIALS = 5  # for each way of choosing
 _CLOSE_ENOUGH = 0.85  # of the loss that is allowed
-_LEAST_GAIN = 1.03  # less is noise
+# Less is not worth any accuracy. The best of several trials is also some percent better by luck.
+_LEAST_GAIN, _LEAST_TIMED_GAIN = 1.03, 1.1
 _log = logging.getLogger("partita")
 
 
@@ -56,10 +58,11 @@ class Narrowing:
     def best(self, precisions: Collection[Precision], to_beat_s: float, *, forced: bool) -> Option:
         """A precision that cannot beat `to_beat_s` even in every layer is not searched, unless `forced`."""
         best = self.usual
+        least_gain = _LEAST_TIMED_GAIN if isinstance(self._device, TimedDevice) else _LEAST_GAIN
         halves: list[Precision] = [x for x in ("bf16", "fp16") if x in precisions]
         for precision in (*halves, *(x for x in precisions if x == "int8")):
             floor = best if precision == "int8" else self.usual
-            bar_s = math.inf if forced else min(best.time_s, to_beat_s) / _LEAST_GAIN
+            bar_s = math.inf if forced else min(best.time_s, to_beat_s) / least_gain
             options = self._options(floor, precision, bar_s)
             best = min((x for x in options if x.time_s < bar_s), key=lambda x: x.time_s, default=best)
         return best
