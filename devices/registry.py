@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 _ENTRY_POINTS = "partita.devices"
 _PER_TENSOR = "fpga:sim:per-tensor"
 _SIMULATED = ("fpga:sim", "bm:sim", "bm:emu")
+# What people type for a kind of device. By spelling alone, "cpu" would be the nearest to most of these.
+_MEANT = {
+    "gpu": ("ort:CUDA", "openvino:GPU"),
+    "cuda": ("ort:CUDA",),
+    "tpu": ("bm:0", "bm:sim"),
+    "npu": ("openvino:NPU",),
+}
 _log = logging.getLogger("partita")
 
 
@@ -68,9 +75,9 @@ def open_device(name: str, *, check: bool = True) -> Device:
             raise DeviceError(f"{name}: its plug-in {entry.value} failed: {brief(error)}") from error
         return device
     known = ["cpu", *_SIMULATED, _PER_TENSOR, "bm:0", "openvino:CPU", "ort:CUDA", *_plug_ins()]
-    raise DeviceError(
-        f"Unknown device {name!r}. The devices are {', '.join(known)}.{suggestion(name, known)}"
-    )
+    meant = _MEANT.get(family.lower())
+    hint = f" Did you mean {' or '.join(map(repr, meant))}?" if meant else suggestion(name.lower(), known)
+    raise DeviceError(f"Unknown device {name!r}. The devices are {', '.join(known)}.{hint}")
 
 
 def device_of_profile(profile: "Profile") -> Device:

@@ -8,6 +8,10 @@ from partita.devices.registry import open_device, survey
     ("name", "cause"),
     [
         ("bm:sin", "Did you mean 'bm:sim'"),
+        ("CPU", "Did you mean 'cpu'"),
+        ("gpu", "Did you mean 'ort:CUDA' or 'openvino:GPU'"),
+        ("cuda:0", "Did you mean 'ort:CUDA'"),
+        ("TPU", "Did you mean 'bm:0' or 'bm:sim'"),
         ("bm:emu:bm9", "bm1684, bm1684x, bm1688"),
         ("bm:emu:bm1684:f16", "It has fp32"),
         ("bm:0", "Use bm:sim"),
