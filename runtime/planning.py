@@ -10,6 +10,7 @@ from typing import get_args
 
 from partita.devices.cpu.device import CpuDevice
 from partita.devices.hosted.timed_device import TimedDevice, with_devices
+from partita.devices.hosted.timing import forget_disturbed
 from partita.devices.registry import open_device
 from partita.graph.ir import Array, Graph
 from partita.graph.partition.device import Device
@@ -96,6 +97,7 @@ def partition(
     has_budget = min_cosine is not None or precision == "auto" or (samples is not None and precision is None)
     if has_budget and (samples is None or not (isinstance(min_cosine, Real) and 0 < min_cosine <= 1)):
         raise PlanError("An accuracy budget needs both samples, and a min_cosine of over 0 and at most 1.")
+    forget_disturbed()
     # Lifting changes the rounding, and a budget alone is measured against the model's own.
     if precision or (rewrites and not has_budget and any(d.name != CpuDevice.name for d in request.devices)):
         request = lifted(request)

@@ -32,7 +32,7 @@ _CLOSE_RACE = 3  # how many times as long a race may go on while chance could ex
 _LARGEST_TRIAL_BYTES = 1 << 32  # of all the values together
 _REMEMBERED = 256
 
-_recent: dict[Path, list[float]] = {}
+_recent: dict[Path, "_Stored"] = {}
 
 
 class _Stored(msgspec.Struct):
@@ -125,7 +125,7 @@ def remembered(
         return None
     key = repr((_VERSION, processor(), usable_cores(), setting, _structure(graph)))
     path = cache_folder("costs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
-    if (figures := _recent.get(path)) is None:
+    if (stored := _recent.get(path)) is None:
         stored = _read(path)
         if measure is not None and (stored is None or _is_worth_retaking(stored)):
             if (stored := _measured(measure)) is None:
@@ -134,11 +134,17 @@ def remembered(
                 write_whole(path, msgspec.json.encode(stored))
         if stored is None:
             return None
-        figures = stored.seconds
     if len(_recent) >= _REMEMBERED:
         _recent.clear()
-    _recent[path] = figures
-    return figures
+    _recent[path] = stored
+    return stored.seconds
+
+
+def forget_disturbed() -> None:
+    """So that they are taken again. Call it between plans, since one plan's figures have to agree."""
+    for path, stored in _recent.copy().items():
+        if _is_worth_retaking(stored):
+            _recent.pop(path, None)
 
 
 def _is_worth_retaking(stored: _Stored) -> bool:

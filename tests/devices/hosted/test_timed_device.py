@@ -146,6 +146,17 @@ def test_a_trial_on_a_busy_machine_is_taken_again_on_a_quiet_one(own_cache, monk
     assert found == [1, 1, 2, 2, 2]
 
 
+def test_a_later_plan_of_the_same_process_drops_the_times_of_a_busy_machine(own_cache, monkeypatch):
+    monkeypatch.delenv("PARTITA_RETIME")
+    monkeypatch.setattr(timing, "_recent", {})
+    graph, found = partita.load(chain((1, 8), "Relu")), []
+    for busy, time_s in ((True, 0.5), (True, 0.4), (False, 0.1), (False, 0.2)):
+        monkeypatch.setattr(timing, "is_busy", lambda busy=busy: busy)
+        monkeypatch.setattr(Stopwatch, "time_s", lambda _, time_s=time_s: time_s)
+        found.append(partita.partition(graph).predicted_latency_s)
+    assert found == pytest.approx([0.5, 0.5, 0.1, 0.1], rel=0.01)
+
+
 def test_only_a_light_part_of_a_large_model_is_timed(monkeypatch):
     monkeypatch.setattr(costs, "_LARGE_BYTES", 0)
     monkeypatch.setattr(costs, "_TIMED_BYTES", 4 * 4 * 64)
