@@ -182,7 +182,9 @@ class ModelOptions:
         from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
-            return self._saved_plan(graph, self.plan_file)
+            from partita.video.frame_time import with_frame_s
+
+            return with_frame_s(self._saved_plan(graph, self.plan_file), frame_s or 0.0)
         if self.samples and samples is None:
             from partita.video.samples import FRAMES_FOR_PRECISION, sample_batches, sampling_job
 

@@ -54,6 +54,15 @@ def test_plan_compares_and_prices(command):
     assert f"{found['predicted_fps']:.1f} frames/s" in command.planned.stdout
 
 
+def test_a_saved_plan_counts_the_decoding_of_an_input(command):
+    alone, fed = (
+        json.loads(command("plan", "m.onnx", *source, "--plan", "plan.json", "--json").stdout)
+        for source in ([], ["clip.mp4"])
+    )
+    assert fed["segments"] == alone["segments"]
+    assert fed["loads_s"]["host"] > alone["loads_s"]["host"]
+
+
 def test_run_takes_its_devices_and_shapes_from_a_saved_plan(command):
     run = command("run", "m.onnx", "clip.mp4", "--plan", "plan.json")
     assert "simulating fpga:sim" in run.stderr

@@ -181,6 +181,7 @@ def test_rates_are_measured_and_the_plan_is_saved(tmp_path):
     assert {name: x["rate"] for name, x in stored["steps"].items()} == {"find": 0.5, "level": 4.5}
     unpinned = Pipeline({"find": finder(3, DETECT, every=2), "level": measurer(1)})
     with stream(unpinned, [clip], devices=devices, saved_plan=path) as results:
+        assert [x.plan.request.host.frame_s > 0 for x in results.engines.values()] == [True, False]
         assert len(list(results)) == 4
         assert list(results.engines["level"].plan.devices) == ["b"]
     with pytest.raises(PartitaError, match=r"'find'.*site\.plan\.json is for another model"):
