@@ -84,11 +84,13 @@ def partition(
     request = open_request(graph, devices, fallback, objective)
     patterns = {key: to.name if isinstance(to, Device) else to for key, to in (pin or {}).items()}
     pins = resolve_pins(graph, patterns, (device.name for device in request.all_devices))
-    host = replace(request.host, frame_s=frame_s)
     request = replace(
-        request, pins=pins, max_latency_s=max_latency_s and float(max_latency_s), host=host, rewrites=rewrites
+        request.with_frame_s(frame_s),
+        pins=pins,
+        max_latency_s=max_latency_s and float(max_latency_s),
+        rewrites=rewrites,
+        background_s=dict(background_s or {}),
     )
-    request = replace(request, background_s=dict(background_s or {}))
     if precision is not None and precision not in (choices := ("auto", *_SPELLINGS)):
         raise PlanError(
             f"Unknown precision {precision!r}. Choose from auto, {', '.join(get_args(Precision))}."

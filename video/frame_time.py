@@ -4,9 +4,7 @@ import contextlib
 import itertools
 import statistics
 import time
-from dataclasses import replace
 
-from partita.graph.partition.plan import Plan
 from partita.support.errors import VideoError
 from partita.video.pipeline.job import Job
 
@@ -24,8 +22,3 @@ def frame_s(job: Job) -> float:
             marks_s.append(time.process_time())
     times_s = [after - before for before, after in itertools.pairwise(marks_s)]
     return job.model.rows * statistics.median(times_s) if times_s else 0.0
-
-
-def with_frame_s(plan: Plan, time_s: float) -> Plan:
-    """The same placement, whose predictions count the host's time to make each batch."""
-    return replace(plan, request=replace(plan.request, host=replace(plan.request.host, frame_s=time_s)))

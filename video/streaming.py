@@ -17,7 +17,7 @@ from partita.scheduler.statistics import Trace
 from partita.support.declared import check_keys
 from partita.support.errors import PlanError, VideoError
 from partita.support.files import refuse_overwriting
-from partita.video.frame_time import frame_s, with_frame_s
+from partita.video.frame_time import frame_s
 from partita.video.pipeline.definition.pipeline import Pipeline, of_one_model
 from partita.video.pipeline.flow import Flow
 from partita.video.pipeline.job import Job, Result
@@ -139,7 +139,7 @@ def _as_run(plan: Plan, job: Job) -> Plan:
     request = plan.request
     has_choice = len(request.devices) > 1 and request.objective != "priority" and request.kept is None
     if has_choice and not request.host.frame_s and plan.budget is None and (time_s := frame_s(job)):
-        request = with_frame_s(plan, time_s).request
+        request = request.with_frame_s(time_s)
     elif job.graph.input_shapes == plan.graph.input_shapes:
         return plan
     return make_plan(replace(request, graph=job.graph), job.graph)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -182,9 +182,8 @@ class ModelOptions:
         from partita.devices.registry import usual_devices
 
         if self.plan_file is not None:
-            from partita.video.frame_time import with_frame_s
-
-            return with_frame_s(self._saved_plan(graph, self.plan_file), frame_s or 0.0)
+            plan = self._saved_plan(graph, self.plan_file)
+            return replace(plan, request=plan.request.with_frame_s(frame_s or 0.0))
         if self.samples and samples is None:
             from partita.video.samples import FRAMES_FOR_PRECISION, sample_batches, sampling_job
 

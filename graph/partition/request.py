@@ -72,6 +72,9 @@ class Request:
     def all_devices(self) -> tuple[Device, ...]:
         return (*self.devices, self.fallback) if self.fallback else self.devices
 
+    def with_frame_s(self, frame_s: float) -> "Request":
+        return replace(self, host=replace(self.host, frame_s=frame_s))
+
     def without(self, rejected: NodesRejected) -> "Request":
         """Nodes that were rejected in a chosen precision first go back to the device's usual one."""
         chosen = self.precisions.get(rejected.device, {})

@@ -4,6 +4,7 @@ import json
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -17,7 +18,7 @@ from partita.support.declared import check_version
 from partita.support.errors import PartitaError, PlanError, brief, listing
 from partita.support.files import write_whole
 from partita.support.text_files import read_text
-from partita.video.frame_time import frame_s, with_frame_s
+from partita.video.frame_time import frame_s
 from partita.video.pipeline.definition.pipeline import Pipeline, with_shapes
 from partita.video.pipeline.definition.steps import naming
 from partita.video.pipeline.job import Job
@@ -87,8 +88,8 @@ class SavedPlans:
             plans[name] = self._with_file(
                 name, partial(load_plan, graph=model.graph, devices=given, rewrites=rewrites)
             )
-        first = next(iter(plans))
-        plans[first] = with_frame_s(plans[first], frame_s(job))
+        first, plan = next(iter(plans.items()))
+        plans[first] = replace(plan, request=plan.request.with_frame_s(frame_s(job)))
         return Plans(plans, {name: self._steps[name].rate for name in plans})
 
     def _with_file(self, name: str, read: Callable[[Path], T]) -> T:
